@@ -1,0 +1,1 @@
+"""CUDA sources of the example ops."""

@@ -1,0 +1,1 @@
+"""Example ops, written on the public API of pytest-gpuops."""

@@ -1,0 +1,23 @@
+"""Test CUDA kernels with pytest, with or without a GPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .errors import CheckFailure, CompileError, Unsupported
+
+if TYPE_CHECKING:
+    from .checks.domain import tensor
+
+__all__ = ["CheckFailure", "CompileError", "Unsupported", "tensor"]
+
+# pytest imports this package in every suite, so whatever needs NumPy or CUDA loads on first use.
+_LAZY_MODULES = {
+    "tensor": ".checks.domain",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY_MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_LAZY_MODULES[name], __name__), name)

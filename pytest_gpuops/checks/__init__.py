@@ -1,0 +1,1 @@
+"""Decides whether an op agrees with its reference."""

@@ -1,0 +1,1 @@
+"""Turns source files into PTX and cubins, and learns the kernels' signatures."""

@@ -1,0 +1,40 @@
+"""The exceptions that every layer shares. Only `CheckFailure` says that a kernel is wrong."""
+
+from typing import Literal
+
+FailureKind = Literal[
+    "value",
+    "gradient",
+    "out-of-bounds",
+    "misaligned",
+    "uninitialised",
+    "race",
+    "barrier",
+    "input-modified",
+    "nondeterministic",
+    "hang",
+]
+
+
+class CheckFailure(AssertionError):
+    """The op is wrong. `kind` says in which way."""
+
+    def __init__(self, kind: FailureKind, detail: str) -> None:
+        super().__init__(kind, detail)
+        self.kind = kind
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"[{self.kind}] {self.detail}"
+
+
+class CompileError(Exception):
+    """A source does not compile. The message has the file, the line and the compiler's log."""
+
+
+class Unsupported(Exception):
+    """The work is past a limit of pytest-gpuops, so it was not checked."""
+
+
+class GpuUnavailable(RuntimeError):
+    """No GPU can be used. The message has the reason and the fix."""

@@ -1,0 +1,1 @@
+"""Binds kernels to array libraries."""

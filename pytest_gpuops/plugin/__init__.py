@@ -1,0 +1,1 @@
+"""Options, fixtures and reporting: the only code that imports pytest."""
