@@ -38,3 +38,10 @@ class Unsupported(Exception):
 
 class GpuUnavailable(RuntimeError):
     """No GPU can be used. The message has the reason and the fix."""
+
+
+class UnknownName(KeyError):
+    """A source has no kernel or variable of that name. The message lists those that it has."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would show the message in quotes.

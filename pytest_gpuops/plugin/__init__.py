@@ -1,1 +1,6 @@
-"""Options, fixtures and reporting: the only code that imports pytest."""
+"""Options, fixtures and reporting: the only code that imports pytest.
+
+pytest loads this package in every suite, so its modules import nothing heavy until a fixture is used.
+"""
+
+pytest_plugins = [f"{__name__}.{name}" for name in ("options", "fixtures", "summary")]

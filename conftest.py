@@ -1,0 +1,17 @@
+"""Fixtures for this repository's own tests. The plugin itself loads by its entry point."""
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    """The emulator, even under --gpu."""
+    from pytest_gpuops.devices import get_device
+
+    return get_device("emulator")
+
+
+@pytest.fixture
+def gpu_only(device):
+    if device.info.emulated:
+        pytest.skip("needs a real GPU: run with --gpu")

@@ -1,0 +1,49 @@
+"""The result of one compilation."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from .names import demangle
+
+_ENTRY = re.compile(r"^[ \t]*(?:\.\w+\s+)*\.entry\s+([\w$]+)", re.MULTILINE)
+_VARIABLE = re.compile(
+    r"^(?:\.(?:visible|weak|common)\s+)?\.(?:global|const)\s+"
+    r"(?:\.attribute\(\S+\)\s+|\.align\s+\d+\s+|\.\w+\s+)+([\w$]+)([^;]*);",
+    re.MULTILINE,
+)
+_SYMBOL_IN_INITIALISER = re.compile(r"=.*(?<![\w$])[A-Za-z_$]", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    ptx: str
+    cubin: bytes
+    symbols: dict[str, str]
+    """The mangled name of each C++ expression that was asked for."""
+
+    @cached_property
+    def entries(self) -> tuple[str, ...]:
+        return tuple(_ENTRY.findall(self.ptx))
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        """The symbol, by name, of each `__device__` and `__constant__` variable that another load can copy.
+
+        The compiler's own tables never change, and a variable that starts as an address is right only where it is.
+        """
+        return {
+            symbol if "<" in demangle(symbol) else demangle(symbol): symbol
+            for symbol, rest in _VARIABLE.findall(self.ptx)
+            if not symbol.startswith(("$str", "__cudart", "__unnamed")) and not _SYMBOL_IN_INITIALISER.search(rest)
+        }
+
+    def to_bytes(self) -> bytes:
+        return json.dumps([self.ptx, self.symbols]).encode() + b"\n" + self.cubin
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "Binary":
+        header, _, cubin = stored.partition(b"\n")
+        ptx, symbols = json.loads(header)
+        return cls(ptx, cubin, symbols)

@@ -1,0 +1,52 @@
+"""Learns a kernel's real parameter types from the compiler. PTX alone gives only their widths."""
+
+import re
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+PROBE = '\n#line 1 "gpuops_probe.cuh"\n' + (files(__package__) / "probe.cuh").read_text()
+
+_ELEMENTS = (
+    *(None, np.bool_, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64),
+    *(np.float16, ml_dtypes.bfloat16, np.float32, np.float64, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2),
+)
+_DESCRIPTION = re.compile(r"IJLi(\d+)ELi(\d+)ELi(\d+)ELi(\d+)ELi(\d+)E")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    """As in the source, or empty where it cannot be read from there."""
+    is_pointer: bool
+    element: np.dtype[Any] | None
+    """The scalar type of the value or the pointee: float32 for `float4*` too. None for `void*` and structs."""
+    width: int
+    """The size in bytes of the value or the pointee; 0 for `void*`."""
+    alignment: int
+
+    @property
+    def size(self) -> int:
+        return 8 if self.is_pointer else self.width
+
+
+def probe_expression(kernel: str) -> str:
+    return f"gpuops_probe::signature<decltype(gpuops_probe::describe(&{kernel}))>"
+
+
+def is_probe(symbol: str) -> bool:
+    return symbol.startswith("_ZN12gpuops_probe")
+
+
+def decode(probe_symbol: str, names: list[str]) -> tuple[Parameter, ...]:
+    """Read the parameters from the mangled name of a `probe_expression`."""
+    described = [[int(number) for number in numbers] for numbers in _DESCRIPTION.findall(probe_symbol)]
+    if len(names) != len(described):
+        names = [""] * len(described)
+    return tuple(
+        Parameter(name, bool(is_pointer), np.dtype(_ELEMENTS[code]) if code else None, width, alignment)
+        for name, (_, is_pointer, code, width, alignment) in zip(names, described, strict=True)
+    )

@@ -1,0 +1,213 @@
+"""Checks launch arguments against a kernel's parameter types, and converts them."""
+
+import ctypes
+import math
+import numbers
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes
+import numpy as np
+
+from ..compiler import Parameter
+from .array import DeviceArray
+from .backend import Memory
+
+if TYPE_CHECKING:
+    from .device import Device
+
+Converter = Callable[[Any, list[Memory]], Any]
+"""Returns what `Layout` packs for one argument, and adds the memory that it points into to the list."""
+
+_STRUCT_CODES = {
+    **{"bool": "?", "int8": "b", "uint8": "B", "int16": "h", "uint16": "H", "int32": "i", "uint32": "I"},
+    **{"int64": "q", "uint64": "Q", "float32": "f", "float64": "d"},
+}
+
+
+def _is_scalar(parameter: Parameter) -> bool:
+    return not parameter.is_pointer and parameter.element is not None and parameter.element.itemsize == parameter.width
+
+
+def _struct_code(parameter: Parameter) -> str:
+    if parameter.is_pointer:
+        return "Q"
+    if _is_scalar(parameter) and str(parameter.element) in _STRUCT_CODES:
+        return _STRUCT_CODES[str(parameter.element)]
+    return f"{parameter.size}s"
+
+
+class Layout:
+    """Where each converted argument lies in a kernel's block of parameters."""
+
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self.offsets: list[int] = []
+        codes, end = "=", 0
+        for parameter in parameters:
+            padding = -end % parameter.alignment
+            self.offsets.append(end + padding)
+            codes += f"{padding}x{_struct_code(parameter)}"
+            end += padding + parameter.size
+        self.struct = struct.Struct(codes)
+
+
+def describe(parameter: Parameter) -> str:
+    if parameter.element is None:
+        base = f"{parameter.width}-byte type" if parameter.width else "void"
+    else:
+        lanes = parameter.width // parameter.element.itemsize
+        base = f"{parameter.element}x{lanes}" if lanes > 1 else str(parameter.element)
+    return f"{base}{'*' if parameter.is_pointer else ''} {parameter.name}".strip()
+
+
+def make_converter(parameter: Parameter, device: "Device") -> Converter:
+    if parameter.is_pointer:
+        return _pointer(_accepted_dtypes(parameter), device)
+    if parameter.element is None:
+        return _struct(parameter.width, device)
+    scalar = _scalar(parameter.element)
+    if _struct_code(parameter).endswith("s"):
+        return _as_bytes(scalar, parameter.element, parameter.width // parameter.element.itemsize)
+    return scalar
+
+
+def _accepted_dtypes(parameter: Parameter) -> tuple[np.dtype[Any], ...] | None:
+    """None for any. Vectors of integers, such as `uint4*`, are the usual way to move data of any type."""
+    element = parameter.element
+    if element is None or (element.kind in "iu" and parameter.width > element.itemsize):
+        return None
+    return (element, np.dtype(np.bool_)) if element.kind in "iu" and element.itemsize == 1 else (element,)
+
+
+def _pointer(dtypes: tuple[np.dtype[Any], ...] | None, device: "Device") -> Converter:
+    def convert(value: Any, memories: list[Memory]) -> int:
+        if value is None:
+            return 0
+        array = value if type(value) is DeviceArray and value.device is device else _on_device(value, device)
+        if dtypes is not None and array.dtype not in dtypes:
+            raise TypeError(
+                f"the array's dtype is {array.dtype}, not {dtypes[0]}. "
+                "Convert it, or pass array.view(dtype) if the kernel means to reinterpret the bytes."
+            )
+        memory = array.memory
+        memories.append(memory)
+        return memory.address + array.start
+
+    return convert
+
+
+def _on_device(value: Any, device: "Device") -> DeviceArray:
+    if isinstance(value, DeviceArray):
+        if value.device is not device:
+            raise TypeError(f"{value!r} is not on {device.info.name}. Copy it with device.array(array.numpy()).")
+        return value
+    # The emulator could read a NumPy array, but then a test would pass here and fail on a GPU.
+    if isinstance(value, np.ndarray):
+        layout = "" if value.flags.c_contiguous else ", and not contiguous"
+        raise TypeError(f"a NumPy array is in host memory{layout}. Copy it to the device with device.array().")
+    if not hasattr(value, "__dlpack__"):
+        raise TypeError(f"{_show(value)} is not a device array. Make one with device.array(), or pass None for null.")
+    return device.adopt(value)
+
+
+def _scalar(dtype: np.dtype[Any]) -> Converter:
+    if dtype.kind == "b":
+        return _integer(0, 1)
+    if dtype.kind in "iu":
+        return _integer(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    return _real(dtype)
+
+
+def _integer(low: int, high: int) -> Converter:
+    def convert(value: Any, _: list[Memory]) -> int:
+        if type(value) is int:
+            number = value
+        elif isinstance(value, numbers.Integral | np.bool_):
+            number = int(value)
+        elif isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "iu":
+            number = operator.index(value)
+        else:
+            raise TypeError(f"{_show(value)} is not an integer. Pass a Python or NumPy integer.")
+        if not low <= number <= high:
+            raise ValueError(f"{number} does not fit, since the range is {low} to {high}. Widen the parameter's type.")
+        return number
+
+    return convert
+
+
+def _real(dtype: np.dtype[Any]) -> Converter:
+    limits = ml_dtypes.finfo(dtype)
+    largest = float(limits.max)
+    # Less than half a unit in the last place past the largest value still rounds to it.
+    half_unit = math.ldexp(float(limits.eps), math.frexp(largest)[1] - 2)
+
+    def convert(value: Any, _: list[Memory]) -> float:
+        if type(value) is not float and not _is_real(value):
+            raise TypeError(f"{_show(value)} is not a real number. Pass a Python or NumPy scalar.")
+        try:
+            number = float(value)
+            fits = not half_unit <= abs(number) - largest < math.inf
+        except OverflowError:
+            fits = False
+        if not fits:
+            raise ValueError(f"{value} does not fit, since the largest is {largest:g}. Widen the parameter's type.")
+        return number
+
+    return convert
+
+
+def _is_real(value: Any) -> bool:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.shape == () and np.can_cast(value.dtype, np.float64, "same_kind")
+    return isinstance(value, numbers.Real)
+
+
+def _as_bytes(scalar: Converter, dtype: np.dtype[Any], lanes: int) -> Converter:
+    def convert(value: Any, memories: list[Memory]) -> bytes:
+        parts = (value,) if lanes == 1 else value
+        if not isinstance(parts, tuple | list) or len(parts) != lanes:
+            raise TypeError(f"{_show(value)} is not a tuple of {lanes} numbers.")
+        return np.array([scalar(part, memories) for part in parts], dtype).tobytes()
+
+    return convert
+
+
+def _struct(size: int, device: "Device") -> Converter:
+    pointer = _pointer(None, device)
+
+    def lay_out(value: Any, memories: list[Memory]) -> tuple[bytes, int]:
+        """Return the bytes of a value, padded as C would, and its alignment."""
+        if isinstance(value, tuple):
+            data, strictest = b"", 1
+            for field in value:
+                field_data, alignment = lay_out(field, memories)
+                data += bytes(-len(data) % alignment) + field_data
+                strictest = max(strictest, alignment)
+            return data + bytes(-len(data) % strictest), strictest
+        if isinstance(value, np.generic | np.ndarray):
+            return value.tobytes(), value.dtype.alignment
+        if isinstance(value, ctypes.Structure):
+            return bytes(value), ctypes.alignment(value)
+        if isinstance(value, bytes):
+            return value, 1
+        if value is None or hasattr(value, "__dlpack__"):
+            return struct.pack("Q", pointer(value, memories)), 8
+        raise TypeError(
+            f"{_show(value)} has no fixed layout. Pass a struct as a tuple of its fields, "
+            "each a device array or a sized NumPy value such as np.int32(3)."
+        )
+
+    def convert(value: Any, memories: list[Memory]) -> bytes:
+        data = lay_out(value, memories)[0] or bytes(1)  # An empty struct still takes a byte.
+        if len(data) != size:
+            raise ValueError(f"the value takes {len(data)} bytes, not {size}. Match the struct's fields and padding.")
+        return data
+
+    return convert
+
+
+def _show(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 80 and "\n" not in text else f"a value of type {type(value).__name__}"

@@ -1,0 +1,170 @@
+"""A dense, row-major array on a device."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import dlpack, poison
+from .backend import Memory
+
+if TYPE_CHECKING:
+    from .device import Device
+
+ShapeLike = SupportsIndex | Iterable[SupportsIndex]
+
+
+def as_shape(shape: ShapeLike) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except TypeError:
+        raise TypeError(f"The shape {shape!r} is not an integer or a tuple of integers.") from None
+    if sizes and min(sizes) < 0:
+        raise ValueError(f"The shape {shape!r} has a negative size.")
+    return sizes
+
+
+def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    result: np.dtype[Any] = np.dtype(dtype)
+    if result.hasobject or result.kind in "SUMm" or not result.isnative or not result.itemsize:
+        raise TypeError(f"A device array cannot hold {result!r}. Use a numeric dtype in the machine's byte order.")
+    return result
+
+
+class DeviceArray:
+    __slots__ = ("__weakref__", "device", "dtype", "memory", "shape", "size", "start")
+
+    def __init__(
+        self, device: "Device", memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any], start: int = 0
+    ) -> None:
+        self.device = device
+        self.memory = memory
+        self.start = start
+        self.shape = shape
+        self.dtype = dtype
+        self.size = math.prod(shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def address(self) -> int:
+        """The pointer that kernels see, for use in a struct or a table of pointers."""
+        if not self.device.info.emulated:
+            self.memory.export()
+        return self.memory.address + self.start
+
+    def numpy(self) -> NDArray[Any]:
+        """Wait for the device, and return a copy on the host."""
+        return self._bytes().view(self.dtype).reshape(self.shape)
+
+    def reshape(self, *shape: Any) -> "DeviceArray":
+        """The same memory in another shape. One size may be -1."""
+        new_shape = np.broadcast_to(np.False_, self.size).reshape(*shape).shape
+        return DeviceArray(self.device, self.memory, new_shape, self.dtype, self.start)
+
+    def view(self, dtype: DTypeLike) -> "DeviceArray":
+        """The same memory, flat, read as another dtype."""
+        new_dtype = as_dtype(dtype)
+        if self.nbytes % new_dtype.itemsize:
+            raise ValueError(f"The {self.nbytes} bytes of {self!r} are not a whole number of {new_dtype} elements.")
+        return DeviceArray(self.device, self.memory, (self.nbytes // new_dtype.itemsize,), new_dtype, self.start)
+
+    def __getitem__(self, index: SupportsIndex | slice) -> "DeviceArray":
+        """The same memory, cut along the first axis."""
+        if not self.shape or not isinstance(index, SupportsIndex | slice):
+            raise IndexError(f"Cannot index {self!r} with {index!r}. Only the first axis can be indexed or sliced.")
+        try:
+            rows = range(self.shape[0])[index]
+        except IndexError:
+            raise IndexError(f"The index {index!r} is outside {self!r}.") from None
+        if isinstance(rows, int):
+            first, shape = rows, self.shape[1:]
+        elif rows.step == 1:
+            first, shape = rows.start, (len(rows), *self.shape[1:])
+        else:
+            raise ValueError(f"A step of {rows.step} would make a non-contiguous array. Slice on the host instead.")
+        start = self.start + first * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return DeviceArray(self.device, self.memory, shape, self.dtype, start)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("An array of rank 0 has no length.")
+        return self.shape[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("A device array reaches the host only as a copy.")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} array of shape {self.shape} on {self.device.info.name}>"
+
+    def unwritten(self) -> NDArray[np.bool_] | None:
+        """Which elements were never written, or were computed from uninitialised memory? None if there are none."""
+        shadow = self.memory.shadow
+        if shadow is None:
+            mask = poison.intact(self._bytes(), self.dtype)
+        elif (uninitialised := shadow.uninitialised()) is None:
+            return None
+        else:
+            mask = np.asarray(
+                uninitialised[self.start : self.start + self.nbytes].reshape(-1, self.dtype.itemsize).any(axis=1)
+            )
+        return mask.reshape(self.shape) if mask.any() else None
+
+    @property
+    def unwritten_is_certain(self) -> bool:
+        return self.memory.shadow is not None or poison.is_unmistakable(self.dtype)
+
+    def unwritten_origin(self, flat_index: int) -> str | None:
+        """Say which read of uninitialised memory an element comes from, if that is known."""
+        shadow = self.memory.shadow
+        if shadow is None or (uninitialised := shadow.uninitialised()) is None:
+            return None
+        first = self.start + flat_index * self.dtype.itemsize
+        return shadow.origin(first + int(uninitialised[first : first + self.dtype.itemsize].argmax()))
+
+    def _bytes(self) -> NDArray[np.uint8]:
+        return self.memory.read(self.start, self.start + self.nbytes)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.backend.dlpack_device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"{self!r} can be shared only where it is, and not copied. Use .numpy() for a copy.")
+        if stream != dlpack.NO_ORDERING:
+            self.device.backend.order_before(stream or dlpack.DEFAULT_STREAM)
+        view = dlpack.View(self.memory.export() + self.start, self.shape, self.dtype, self.__dlpack_device__())
+        return dlpack.export(view, self, max_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        stream = self.device.backend.stream
+        if stream is None:
+            raise AttributeError(f"{self!r} is in host memory, so it has no __cuda_array_interface__. Use DLPack.")
+        return {
+            "version": 3,
+            "data": (self.memory.export() + self.start if self.size else 0, False),
+            "shape": self.shape,
+            "strides": None,
+            "typestr": self.dtype.str,
+            "stream": stream or dlpack.DEFAULT_STREAM,
+        }

@@ -1,0 +1,128 @@
+"""The back end that runs PTX on the CPU."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from .. import emulator
+from ..compiler import Binary, CompiledKernel
+from . import dlpack, poison
+from .arguments import Layout
+from .backend import ALIGNMENT, Bytes, DeviceInfo, Dim3, Memory
+
+_MAX_THREADS = 1024
+
+
+def aligned_bytes(nbytes: int, skew: int, *, zeroed: bool = False) -> Bytes:
+    padded = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, np.uint8)
+    start = (skew - padded.ctypes.data) % ALIGNMENT
+    # In two steps, since NumPy ignores the start of a slice that is empty.
+    return padded[start:][:nbytes]
+
+
+def emulator_arguments(kernel: CompiledKernel, layout: Layout, packed: bytes) -> list[emulator.Argument]:
+    return [
+        emulator.Argument(
+            parameter.name or f"argument {place}",
+            packed[offset : offset + parameter.size],
+            (parameter.element.itemsize if parameter.element is not None else parameter.width or 1)
+            if parameter.is_pointer
+            else 0,
+        )
+        for place, (parameter, offset) in enumerate(zip(kernel.parameters, layout.offsets, strict=True), start=1)
+    ]
+
+
+class EmulatedMemory:
+    def __init__(self, allocation: emulator.Allocation, *, tracked: bool) -> None:
+        self._allocation = allocation
+        self.address = allocation.address
+        self.nbytes = allocation.data.size
+        self.shadow = allocation if tracked else None
+
+    def read(self, start: int, stop: int) -> Bytes:
+        return self._allocation.data[start:stop].copy()
+
+    def write(self, data: Bytes) -> None:
+        self._allocation.data[:] = data
+        self._allocation.mark_initialised()
+
+    def export(self) -> int:
+        if self.shadow is not None:
+            self._allocation.mark_initialised()
+            self.shadow = None
+        return int(self._allocation.data.ctypes.data)
+
+
+class EmulatedFunction:
+    def __init__(self, module: emulator.Module, kernel: CompiledKernel) -> None:
+        self._module = module
+        self._kernel = kernel
+        self._layout = Layout(kernel.parameters)
+        self.static_shared = module.static_shared(kernel.symbol)
+        # Of the two limits that a GPU puts on a kernel's block, PTX shows __launch_bounds__ but not the registers.
+        bounds = re.search(rf"\.entry {re.escape(kernel.symbol)}\([^{{]*\.maxntid (\d+)", kernel.binary.ptx)
+        self.max_threads = int(bounds[1]) if bounds else _MAX_THREADS
+
+    def launch(self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], memories: Sequence[Memory]) -> None:
+        __tracebackhide__ = True
+        arguments = emulator_arguments(self._kernel, self._layout, self._layout.struct.pack(*values))
+        self._module.launch(self._kernel.symbol, grid, block, shared, arguments)
+
+
+class EmulatedModule:
+    def __init__(self, binary: Binary) -> None:
+        self._module = emulator.Module(binary.ptx)
+
+    def function(self, kernel: CompiledKernel) -> EmulatedFunction:
+        return EmulatedFunction(self._module, kernel)
+
+    def variable(self, symbol: str) -> EmulatedMemory:
+        return EmulatedMemory(self._module.variable(symbol), tracked=True)
+
+
+class EmulatorBackend:
+    dlpack_device = (dlpack.CPU, 0)
+    stream = None
+    lost = False
+
+    def __init__(self) -> None:
+        # The launch limits are those of compute capability 9.0, which the PTX is compiled for.
+        self.info = DeviceInfo(
+            name="the PTX emulator",
+            emulated=True,
+            compute_capability=(9, 0),
+            memory=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+            multiprocessors=4,  # Few, so that kernels which size their grid by it loop even on small inputs.
+            max_threads_per_block=_MAX_THREADS,
+            max_block=(1024, 1024, 64),
+            max_grid=(2**31 - 1, 65535, 65535),
+            max_shared_per_block=227 * 1024,
+        )
+
+    def allocate(self, nbytes: int, dtype: np.dtype[Any], *, skew: int, zeroed: bool) -> EmulatedMemory:
+        data = aligned_bytes(nbytes, skew, zeroed=zeroed)
+        if not zeroed:
+            word = poison.pattern(dtype)
+            data.view(word.dtype).fill(word)
+        return EmulatedMemory(emulator.Allocation(data, initialised=zeroed), tracked=True)
+
+    def borrow(self, pointer: int, nbytes: int, owner: object) -> EmulatedMemory:
+        data = dlpack.describe_as_host_array(pointer, (nbytes,), "|u1", owner)
+        return EmulatedMemory(emulator.Allocation(data, initialised=True), tracked=False)
+
+    def load(self, binary: Binary) -> EmulatedModule:
+        return EmulatedModule(binary)
+
+    def synchronize(self) -> None:
+        """Launches are synchronous."""
+
+    def order_before(self, stream: int) -> None:
+        """Launches are synchronous."""
+
+    def checking(self) -> AbstractContextManager[None]:
+        return nullcontext()  # The emulator always checks.

@@ -1,0 +1,1 @@
+"""The back end that runs cubins on an NVIDIA GPU."""

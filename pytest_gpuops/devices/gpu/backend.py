@@ -1,0 +1,109 @@
+"""Puts a GPU behind the `Backend` protocol."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from cuda import core
+from cuda.bindings import driver
+
+from ...compiler import Binary
+from ...errors import GpuUnavailable
+from .. import dlpack, poison
+from ..backend import DeviceInfo
+from .context import Context, stream_object
+from .memory import GpuMemory, allocate, allocate_guarded
+from .module import GpuModule
+from .settings import settings
+
+_OLDEST_FOR_CUDA_13 = (7, 5)
+
+
+def _read_info(index: int) -> DeviceInfo:
+    device = core.Device(index)
+    properties = device.properties
+    major, minor = device.compute_capability
+    return DeviceInfo(
+        name=device.name,
+        emulated=False,
+        compute_capability=(major, minor),
+        memory=int(driver.cuDeviceTotalMem(driver.cuDeviceGet(index)[1])[1]),
+        multiprocessors=properties.multiprocessor_count,
+        max_threads_per_block=properties.max_threads_per_block,
+        max_block=(properties.max_block_dim_x, properties.max_block_dim_y, properties.max_block_dim_z),
+        max_grid=(properties.max_grid_dim_x, properties.max_grid_dim_y, properties.max_grid_dim_z),
+        max_shared_per_block=properties.max_shared_memory_per_block_optin,
+    )
+
+
+class GpuBackend:
+    def __init__(self, index: int) -> None:
+        self.info = _read_info(index)
+        major, minor = self.info.compute_capability
+        if (major, minor) < _OLDEST_FOR_CUDA_13 and driver.CUDA_VERSION >= 13000:
+            raise GpuUnavailable(
+                f"CUDA 13 cannot compile for {self.info.name} (compute capability {major}.{minor}). "
+                "Install pytest-gpuops with its `cu12` extra."
+            )
+        self.dlpack_device = (dlpack.CUDA, index)
+        self.context = Context(index, f"sm_{major}{minor}")
+        self.is_checking = False
+        self._guarded: list[GpuMemory] = []
+
+    @property
+    def stream(self) -> int:
+        return self.context.stream
+
+    @property
+    def lost(self) -> bool:
+        return self.context.lost
+
+    def allocate(self, nbytes: int, dtype: np.dtype[Any], *, skew: int, zeroed: bool) -> GpuMemory:
+        if self.is_checking:
+            from .rehearsal import MAX_BYTES, stand_in
+
+            memory = allocate_guarded(self.context, nbytes, dtype, skew)
+            memory.shadow = stand_in(memory, initialised=zeroed) if nbytes <= MAX_BYTES else None
+            self._guarded.append(memory)
+        else:
+            memory = allocate(self.context, nbytes, skew)
+        if zeroed or self.is_checking:
+            memory.fill(0, nbytes, np.uint8(0) if zeroed else poison.pattern(dtype))
+        return memory
+
+    def borrow(self, pointer: int, nbytes: int, owner: object) -> GpuMemory:
+        return GpuMemory(self.context, pointer, nbytes, owner)
+
+    def load(self, binary: Binary) -> GpuModule:
+        if settings.timeout is not None:
+            self.context.wait()  # Otherwise loading would wait, with no time limit.
+        return GpuModule(self, binary)
+
+    def synchronize(self) -> None:
+        __tracebackhide__ = True
+        self.context.wait()
+        self.context.call(driver.cuCtxSynchronize)
+
+    def order_before(self, stream: int) -> None:
+        if stream != (self.stream or dlpack.DEFAULT_STREAM):
+            call = self.context.call
+            event = call(driver.cuEventCreate, int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            call(driver.cuEventRecord, event, stream_object(self.stream))
+            call(driver.cuStreamWaitEvent, stream_object(stream), event, 0)
+            call(driver.cuEventDestroy, event)
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        outer = self.is_checking, self._guarded
+        self.is_checking, self._guarded = True, []
+        try:
+            yield
+            self.synchronize()
+            # Our own launches were checked as they ran. This is for other libraries' kernels.
+            for memory in self._guarded:
+                if memory.exported:
+                    memory.check_guards("The op", "an array")
+        finally:
+            self.is_checking, self._guarded = outer

@@ -1,0 +1,122 @@
+"""Code loaded on a GPU, and its launches."""
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from cuda.bindings import driver
+
+from ...compiler import Binary, CompiledKernel
+from ..arguments import Layout
+from ..backend import Dim3
+from .context import Context, stream_object
+from .memory import GpuMemory
+
+if TYPE_CHECKING:
+    from .backend import GpuBackend
+    from .rehearsal import Rehearsal
+
+_Attribute = driver.CUfunction_attribute
+
+
+class GpuModule:
+    def __init__(self, backend: "GpuBackend", binary: Binary) -> None:
+        self.backend = backend
+        self.binary = binary
+        # A cubin, since a driver older than the compiler rejects its PTX.
+        self.handle = backend.context.call(driver.cuModuleLoadData, binary.cubin)
+        weakref.finalize(self, _unload, backend.context, self.handle).atexit = False
+
+    def function(self, kernel: CompiledKernel) -> "GpuFunction":
+        return GpuFunction(self, kernel)
+
+    def variable(self, symbol: str) -> GpuMemory:
+        context = self.backend.context
+        address, nbytes = context.call(driver.cuModuleGetGlobal, self.handle, symbol.encode())
+        return GpuMemory(context, int(address), nbytes, self)
+
+    @cached_property
+    def rehearsal(self) -> "Rehearsal":
+        from .rehearsal import Rehearsal  # Outside checks, a GPU needs no LLVM.
+
+        return Rehearsal(self.backend.context, self.binary)
+
+
+def _unload(context: Context, handle: Any) -> None:
+    if not context.lost:
+        with context.current():
+            driver.cuModuleUnload(handle)
+
+
+class _ParameterBlock(threading.local):
+    """The driver takes an array of pointers to the arguments. Each thread refills its own."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.data = ctypes.create_string_buffer(layout.struct.size)
+        start = ctypes.addressof(self.data)
+        self._pointers = (ctypes.c_void_p * len(layout.offsets))(*(start + offset for offset in layout.offsets))
+        self.address = ctypes.addressof(self._pointers)
+
+
+class GpuFunction:
+    def __init__(self, module: GpuModule, kernel: CompiledKernel) -> None:
+        self._module = module
+        self._kernel = kernel
+        self._backend = module.backend
+        self._context = module.backend.context
+        self._layout = Layout(kernel.parameters)
+        self._parameters = _ParameterBlock(self._layout)
+        self._handle = self._context.call(driver.cuModuleGetFunction, module.handle, kernel.symbol.encode())
+        self.max_threads = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
+        self.static_shared = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
+        self._shared_allowed = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+
+    def _attribute(self, attribute: Any) -> int:
+        return int(self._context.call(driver.cuFuncGetAttribute, attribute, self._handle))
+
+    def launch(self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], memories: Sequence[Any]) -> None:
+        __tracebackhide__ = True
+        if self._backend.is_checking:
+            self._launch_checked(grid, block, shared, values, memories)
+            return
+        for memory in memories:
+            memory.shadow = None
+        self._enqueue(grid, block, shared, values)
+
+    def _enqueue(self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any]) -> None:
+        __tracebackhide__ = True
+        context, parameters = self._context, self._parameters
+        if shared > self._shared_allowed:
+            # Past 48 KB a kernel has to ask. The limit only ever rises, since other handles share it.
+            self._shared_allowed = self._backend.info.max_shared_per_block - self.static_shared
+            attribute = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            context.call(driver.cuFuncSetAttribute, self._handle, attribute, self._shared_allowed)
+        self._layout.struct.pack_into(parameters.data, 0, *values)
+        stream = stream_object(context.stream)
+        context.last_kernel = self._kernel.name
+        # Spelled out, since `context.call` would double the cost of a launch.
+        driver.cuCtxPushCurrent(context.handle)
+        result = driver.cuLaunchKernel(self._handle, *grid, *block, shared, stream, parameters.address, 0)
+        driver.cuCtxPopCurrent()
+        if result[0]:
+            context.unwrap(result)
+
+    def _launch_checked(
+        self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], memories: Sequence[GpuMemory]
+    ) -> None:
+        __tracebackhide__ = True
+        variables = {symbol: self._module.variable(symbol) for symbol in self._module.binary.variables.values()}
+        self._module.rehearsal.run(self._kernel, grid, block, shared, values, memories, variables)
+        self._enqueue(grid, block, shared, values)
+        self._context.wait()
+        for memory in memories:
+            memory.check_guards(f"The kernel {self._kernel.name}", self._name_of(memory, values))
+
+    def _name_of(self, memory: GpuMemory, values: Sequence[Any]) -> str:
+        for place, (parameter, value) in enumerate(zip(self._kernel.parameters, values, strict=True), start=1):
+            if parameter.is_pointer and 0 <= value - memory.address <= memory.nbytes:
+                return f"`{parameter.name}` (argument {place})" if parameter.name else f"argument {place}"
+        return "an array in a struct argument"

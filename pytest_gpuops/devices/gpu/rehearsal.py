@@ -1,0 +1,131 @@
+"""Runs a launch on the emulator before the GPU, which shows the faults that a GPU hides or dies of."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from ... import emulator, ledger
+from ...compiler import Binary, CompiledKernel
+from ...errors import CheckFailure, CompileError, Unsupported
+from ..arguments import Layout
+from ..backend import ALIGNMENT, Bytes, Dim3
+from ..emulated import aligned_bytes, emulator_arguments
+from .context import Context
+from .memory import GpuMemory
+
+MAX_BYTES = 32 * 2**20
+MAX_THREADS = 2**21
+_POINTER_CANDIDATES = 256
+
+
+def stand_in(memory: GpuMemory, *, initialised: bool) -> emulator.Allocation:
+    return emulator.Allocation(aligned_bytes(memory.nbytes, memory.address % ALIGNMENT), initialised=initialised)
+
+
+class Rehearsal:
+    def __init__(self, context: Context, binary: Binary) -> None:
+        self._context = context
+        self._ptx = binary.ptx
+        self._module: emulator.Module | None = None
+
+    def run(
+        self,
+        kernel: CompiledKernel,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        values: Sequence[Any],
+        memories: Sequence[GpuMemory],
+        variables: Mapping[str, GpuMemory],
+    ) -> None:
+        """Raise `CheckFailure` if the emulator finds a fault. Where it cannot tell, the summary says so."""
+        __tracebackhide__ = True
+        try:
+            if math.prod(grid) * math.prod(block) > MAX_THREADS or sum(m.nbytes for m in set(memories)) > MAX_BYTES:
+                raise Unsupported(f"it has over {MAX_THREADS:,} threads or {MAX_BYTES // 2**20} MB of arguments")
+            self._emulate(kernel, grid, block, shared, values, _stand_ins(memories), variables)
+        except (Unsupported, CompileError) as reason:
+            for memory in memories:
+                memory.shadow = None
+            ledger.count("launches not rehearsed")
+            ledger.note(f"{kernel.name} was not rehearsed on the emulator: {str(reason).splitlines()[0]}")
+        else:
+            ledger.count("launches rehearsed")
+
+    def _emulate(
+        self,
+        kernel: CompiledKernel,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        values: Sequence[Any],
+        stand_ins: dict[range, emulator.Allocation],
+        variables: Mapping[str, GpuMemory],
+    ) -> None:
+        __tracebackhide__ = True
+        self._module = self._module or emulator.Module(self._ptx)
+        contents = [allocation.data for allocation in stand_ins.values()]
+        for symbol, memory in variables.items():
+            contents.append(memory.read(0, memory.nbytes))
+            self._module.variable(symbol).data[:] = contents[-1]
+        layout = Layout(kernel.parameters)
+        translated = [
+            _translate(value, stand_ins) if parameter.is_pointer or parameter.element is None else value
+            for parameter, value in zip(kernel.parameters, values, strict=True)
+        ]
+        arguments = emulator_arguments(kernel, layout, layout.struct.pack(*translated))
+        try:
+            self._module.launch(kernel.symbol, grid, block, shared, arguments, rehearsal=True)
+        except CheckFailure as failure:
+            if failure.kind == "hang":
+                raise Unsupported("it did not finish there, so the GPU decided") from None
+            contents += [np.frombuffer(argument.data, np.uint8) for argument in arguments if not argument.itemsize]
+            if failure.kind == "out-of-bounds" and self._hold_gpu_pointers(contents):
+                raise Unsupported("it follows pointers that are stored in memory") from None
+            ledger.count("launches rehearsed")
+            raise
+
+    def _hold_gpu_pointers(self, contents: Iterable[Bytes]) -> bool:
+        memory_type = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        with self._context.current():
+            for data in contents:
+                words = data[: data.size // 8 * 8].view(np.uint64)
+                for word in np.unique(words[(words >= 2**32) & (words < 2**57)])[-_POINTER_CANDIDATES:]:
+                    if not int(driver.cuPointerGetAttribute(memory_type, int(word))[0]):
+                        return True
+        return False
+
+
+def _stand_ins(memories: Sequence[GpuMemory]) -> dict[range, emulator.Allocation]:
+    """Map each span of GPU addresses to emulator memory with the same content."""
+    by_span = {range(memory.address, memory.address + memory.nbytes): memory for memory in memories if memory.nbytes}
+    spans = sorted(by_span, key=lambda span: span.start)
+    if any(first.stop > second.start for first, second in pairwise(spans)):
+        raise Unsupported("its arguments overlap in part")
+    stand_ins = {}
+    for span, memory in by_span.items():
+        stand_ins[span] = memory.shadow or stand_in(memory, initialised=True)
+        stand_ins[span].data[:] = memory.read(0, memory.nbytes)
+    return stand_ins
+
+
+def _translate(value: Any, stand_ins: dict[range, emulator.Allocation]) -> Any:
+    """Replace GPU addresses with the emulator's, in a pointer or in the bytes of a struct."""
+    if isinstance(value, bytes):
+        words = np.frombuffer(value, np.uint64, len(value) // 8)
+        translated = [_locate(int(word), stand_ins) or int(word) for word in words]
+        return np.array(translated, np.uint64).tobytes() + value[words.nbytes :]
+    # What lies in no span is an empty array, which a kernel may receive but not touch.
+    return _locate(value, stand_ins) or (value and _EMPTY.address + value % ALIGNMENT)
+
+
+def _locate(address: int, stand_ins: dict[range, emulator.Allocation]) -> int | None:
+    inside = [span for span in stand_ins if address in span] or [span for span in stand_ins if address == span.stop]
+    return stand_ins[inside[0]].address + address - inside[0].start if inside else None
+
+
+_EMPTY = emulator.Allocation(aligned_bytes(0, 0), initialised=True)

@@ -1,0 +1,187 @@
+"""The kernels of one source on one device, and their launches."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from ..compiler import Binary, CompiledKernel, Program
+from ..errors import UnknownName
+from .arguments import Converter, describe, make_converter
+from .backend import Dim3, Memory, Module
+
+if TYPE_CHECKING:
+    from .device import Device
+
+Extent = SupportsIndex | tuple[SupportsIndex, ...]
+
+
+class Kernels:
+    """Maps a kernel's name, such as "relu" or "relu<float, 4>", to its `Kernel`."""
+
+    def __init__(self, device: "Device", program: Program, load: Callable[[Binary], Module]) -> None:
+        self._device = device
+        self._program = program
+        self._load = load
+        self._kernels: dict[str, Kernel] = {}
+        self._modules: dict[Binary, Module] = {}
+        self._last_used = program.base
+
+    def __getitem__(self, name: str) -> "Kernel":
+        kernel = self._kernels.get(name)
+        if kernel is None:
+            if not isinstance(name, str):
+                raise TypeError(f"Kernels are looked up by name, and {name!r} is not a string.")
+            compiled = self._program.kernel(name)
+            before_launch = self._carry_variables_to if compiled.binary.variables else None
+            kernel = self._kernels[name] = Kernel(self._device, compiled, self._module(compiled.binary), before_launch)
+        return kernel
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._program.kernel_names())
+
+    def __repr__(self) -> str:
+        return f"<kernels of {self._program.source.name} on {self._device.info.name}>"
+
+    def write_variable(self, name: str, value: ArrayLike) -> None:
+        """Fill a `__constant__` or `__device__` variable, or its start, with the bytes of a NumPy value."""
+        if not isinstance(value, np.ndarray | np.generic):
+            raise TypeError(
+                f"The value for {name!r} has no dtype. Pass a NumPy array or scalar of the variable's type."
+            )
+        variable = self._variable(name)
+        data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+        if data.size > variable.nbytes:
+            raise ValueError(f"The variable {name!r} holds {variable.nbytes} bytes, and the value has {data.size}.")
+        variable.write(np.concatenate([data, variable.read(data.size, variable.nbytes)]))
+
+    def read_variable(self, name: str, dtype: DTypeLike) -> NDArray[Any]:
+        """Copy a `__constant__` or `__device__` variable to a flat array on the host."""
+        variable = self._variable(name)
+        return variable.read(0, variable.nbytes).view(dtype)
+
+    def _variable(self, name: str) -> Memory:
+        base = self._program.base
+        if name not in base.variables:
+            raise UnknownName(
+                f"{self._program.source.name} has no __device__ or __constant__ variable {name!r}. "
+                f"Its variables are: {', '.join(sorted(base.variables)) or 'none'}."
+            )
+        self._carry_variables_to(base)
+        return self._module(base).variable(base.variables[name])
+
+    def _module(self, binary: Binary) -> Module:
+        if binary not in self._modules:
+            self._modules[binary] = self._load(binary)
+        return self._modules[binary]
+
+    def _carry_variables_to(self, binary: Binary) -> None:
+        """Each template instance is a module of its own, but the kernels of one source share their variables."""
+        previous, self._last_used = self._last_used, binary
+        if previous is not binary:
+            for name in previous.variables.keys() & binary.variables.keys():
+                current = self._module(previous).variable(previous.variables[name])
+                self._module(binary).variable(binary.variables[name]).write(current.read(0, current.nbytes))
+
+
+class Kernel:
+    def __init__(
+        self,
+        device: "Device",
+        compiled: CompiledKernel,
+        module: Module,
+        before_launch: Callable[[Binary], None] | None,
+    ) -> None:
+        self.name = compiled.name
+        self._device = device
+        self._compiled = compiled
+        self._before_launch = before_launch
+        self._function = module.function(compiled)
+        self._converters: list[Converter] = [make_converter(parameter, device) for parameter in compiled.parameters]
+        self._max_threads = min(device.info.max_threads_per_block, self._function.max_threads)
+        self._max_grid_x = device.info.max_grid[0]
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._signature()}>"
+
+    def launch(self, grid: Extent, block: Extent, *args: Any, shared: SupportsIndex = 0) -> None:
+        """Check the arguments against the kernel's parameters, and run it. An empty grid does nothing."""
+        __tracebackhide__ = True
+        if type(grid) is type(block) is int and 0 < grid <= self._max_grid_x and 0 < block <= self._max_threads:
+            blocks, threads = (grid, 1, 1), (block, 1, 1)
+        else:
+            blocks, threads = self._checked_extents(grid, block)
+        shared_bytes = self._checked_shared(shared) if shared or type(shared) is not int else 0
+        if len(args) != len(self._converters):
+            raise TypeError(
+                f"{self._signature()} takes {len(self._converters)} arguments after grid and block, not {len(args)}."
+            )
+        values: list[Any] = []
+        memories: list[Memory] = []
+        try:
+            for convert, argument in zip(self._converters, args):  # noqa: B905  (strict= is slow, and checked above)
+                values.append(convert(argument, memories))
+        except (TypeError, ValueError) as error:
+            parameter = describe(self._compiled.parameters[len(values)])
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"Argument {len(values) + 1} of {self.name}, `{parameter}`: {error}") from None
+        if 0 in blocks:
+            return
+        if self._before_launch:
+            self._before_launch(self._compiled.binary)
+        self._device.launches += 1
+        self._function.launch(blocks, threads, shared_bytes, values, memories)
+
+    def _signature(self) -> str:
+        return f"{self.name}({', '.join(map(describe, self._compiled.parameters))})"
+
+    def _checked_extents(self, grid: Extent, block: Extent) -> tuple[Dim3, Dim3]:
+        info = self._device.info
+        blocks = self._dim3("grid", grid, info.max_grid)
+        threads = self._dim3("block", block, info.max_block)
+        count = threads[0] * threads[1] * threads[2]
+        # A block sized from an empty array is harmless, since its grid is empty too.
+        if count == 0 and 0 not in blocks:
+            raise ValueError(
+                f"The block {block!r} of {self.name} has no threads. Each of its sizes must be at least 1."
+            )
+        if count > self._max_threads:
+            by_kernel = self._max_threads < info.max_threads_per_block
+            cause = "this kernel's registers or __launch_bounds__" if by_kernel else info.name
+            raise ValueError(
+                f"The block {block!r} of {self.name} has {count} threads, past the limit of {self._max_threads} "
+                f"set by {cause}. Use a smaller block."
+            )
+        return blocks, threads
+
+    def _dim3(self, role: str, extent: Extent, limits: Dim3) -> Dim3:
+        try:
+            given = [operator.index(size) for size in (extent if isinstance(extent, tuple | list) else (extent,))]
+        except TypeError:
+            given = []
+        if not 1 <= len(given) <= 3:
+            raise TypeError(f"The {role} {extent!r} of {self.name} is not an integer or a tuple of 1 to 3 integers.")
+        x, y, z = (*given, 1, 1)[:3]
+        for axis, size, limit in zip("xyz", (x, y, z), limits, strict=True):
+            if size < 0:
+                raise ValueError(f"The {role} {extent!r} of {self.name} has a negative size.")
+            if size > limit:
+                raise ValueError(
+                    f"The {role} {extent!r} of {self.name} is past the limit of {limit} along {axis} on "
+                    f"{self._device.info.name}. Use a smaller {role}, and loop in the kernel."
+                )
+        return x, y, z
+
+    def _checked_shared(self, shared: SupportsIndex) -> int:
+        if not isinstance(shared, SupportsIndex):
+            raise TypeError(f"shared={shared!r} for {self.name} is not an integer number of bytes.")
+        size = operator.index(shared)
+        limit, static = self._device.info.max_shared_per_block, self._function.static_shared
+        if not 0 <= size <= limit - static:
+            raise ValueError(
+                f"shared={size} for {self.name} is outside 0 to {limit - static} bytes: the limit on "
+                f"{self._device.info.name} is {limit} a block, and the kernel's static arrays take {static}."
+            )
+        return size

@@ -1,0 +1,106 @@
+"""Command-line options, and the choice of device."""
+
+import argparse
+import re
+from collections.abc import Generator
+from contextlib import suppress
+
+import pytest
+
+from ..errors import GpuUnavailable
+
+_GPU_FLAG_OWNER = pytest.StashKey[str]()
+_DEVICE_NAME = re.compile(r"emulator|gpu(:(0|[1-9]\d*))?")
+
+
+def _device_name(text: str) -> str:
+    if not _DEVICE_NAME.fullmatch(text):
+        raise argparse.ArgumentTypeError(f"there is no device {text!r}; use emulator, gpu or gpu:N")
+    return text
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("gpuops", "CUDA kernel testing")
+    group.addoption(
+        "--gpuops-device",
+        type=_device_name,
+        metavar="DEVICE",
+        help="where kernels run: emulator (the default), gpu or gpu:N. --gpu is short for --gpuops-device=gpu",
+    )
+    group.addoption(
+        "--gpuops-timeout",
+        type=_seconds,
+        default=30.0,
+        metavar="SECONDS",
+        help="how long to wait for the GPU before a kernel counts as hung (default: 30)",
+    )
+    group.addoption(
+        "--gpuops-sanitize",
+        action="store_true",
+        help="run the tests on the GPU under NVIDIA's compute-sanitizer, and fail each test that causes a finding",
+    )
+    group.addoption(
+        "--gpuops-sanitize-tool",
+        choices=("memcheck", "racecheck", "initcheck", "synccheck"),
+        default="memcheck",
+        help="the tool that --gpuops-sanitize uses (default: memcheck)",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, object, object]:
+    result = yield
+    # Many repositories have a --gpu of their own, and registering it twice stops pytest. So ours comes last.
+    if "--gpu" in args:
+        try:
+            parser.getgroup("gpuops").addoption("--gpu", action="store_true", help=argparse.SUPPRESS)
+        except (ValueError, argparse.ArgumentError):
+            early_config.stash[_GPU_FLAG_OWNER] = "suite"
+        else:
+            early_config.stash[_GPU_FLAG_OWNER] = "plugin"
+    return result
+
+
+def device_name(config: pytest.Config) -> str:
+    chosen: str | None = config.getoption("gpuops_device")
+    wants_gpu = _GPU_FLAG_OWNER in config.stash or config.getoption("gpuops_sanitize")
+    return chosen or ("gpu" if wants_gpu else "emulator")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    asked_by_flag = config.stash.get(_GPU_FLAG_OWNER, None) == "plugin" or config.getoption("gpuops_sanitize")
+    if asked_by_flag and device_name(config) == "emulator":
+        raise pytest.UsageError("--gpuops-device=emulator contradicts --gpu and --gpuops-sanitize. Drop one of them.")
+    # A suite's own --gpu may have nothing to do with us, so then the GPU is looked for when a test needs it.
+    if (asked_by_flag or config.getoption("gpuops_device")) and not config.getoption("help"):
+        try:
+            prepare_device(config)
+        except GpuUnavailable as reason:
+            raise pytest.UsageError(no_gpu_message(reason)) from None
+
+
+def prepare_device(config: pytest.Config) -> None:
+    """Make sure that the chosen device can be opened, and pass our options on to it."""
+    kind, _, index = device_name(config).partition(":")
+    if kind == "gpu":
+        from ..devices.gpu.availability import require_gpu
+        from ..devices.gpu.settings import settings
+
+        require_gpu(int(index or 0))
+        settings.timeout = config.getoption("gpuops_timeout")
+        settings.exact_allocations = config.getoption("gpuops_sanitize")
+
+
+def no_gpu_message(reason: GpuUnavailable) -> str:
+    return (
+        f"These tests were asked to run on a GPU, and none is usable. {reason} Without --gpu they run on the emulator."
+    )

@@ -1,0 +1,99 @@
+"""Says what ran where, and what could not be checked.
+
+Each test's share travels on its teardown report, so one summary covers xdist's workers and our own child processes.
+"""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from .. import ledger
+
+if TYPE_CHECKING:
+    from ..devices import Device
+
+_MAX_NOTES_SHOWN = 10
+
+
+def open_devices() -> "list[Device]":
+    registry = sys.modules.get("pytest_gpuops.devices.registry")
+    return registry.open_devices() if registry else []
+
+
+def _describe(device: "Device") -> str:
+    if device.info.emulated:
+        return f"{device.info.name} (CPU)"
+    major, minor = device.info.compute_capability
+    return f"{device.info.name} (GPU {device.backend.dlpack_device[1]}, sm_{major}{minor})"
+
+
+def _counted(amount: float, plural: str) -> str:
+    singular = plural.replace("launches", "launch") if "launches" in plural else plural.removesuffix("s")
+    return f"{amount:,.0f} {singular if amount == 1 else plural}"
+
+
+class Summary:
+    def __init__(self) -> None:
+        self._launches_reported = {device: device.launches for device in open_devices()}
+        self._device_of_test: Device | None = None
+        self._tests: Counter[str] = Counter()
+        self._launches: Counter[str] = Counter()
+        self._counts: defaultdict[str, float] = defaultdict(float)
+        self._notes: Counter[str] = Counter()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and not report.skipped:
+            self._device_of_test = (getattr(item, "funcargs", None) or {}).get("gpuops_device")
+        elif report.when == "teardown":
+            share = {"launches": self._new_launches(), **ledger.drain()}
+            if any(share.values()):
+                report.gpuops = share  # type: ignore[attr-defined]
+        return report
+
+    def _new_launches(self) -> dict[str, int]:
+        launches = {}
+        for device in open_devices():
+            new = device.launches - self._launches_reported.get(device, 0)
+            self._launches_reported[device] = device.launches
+            if new:
+                launches[_describe(device)] = new
+        if self._device_of_test is not None and not launches:
+            launches[_describe(self._device_of_test)] = 0
+        self._device_of_test = None
+        return launches
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        share: dict[str, Any] | None = getattr(report, "gpuops", None)
+        if share:
+            self._tests.update(share["launches"].keys())
+            self._launches.update(share["launches"])
+            self._notes.update(share["notes"])
+            for name, amount in share["counts"].items():
+                self._counts[name] += amount
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+        if not self._tests:
+            return
+        terminalreporter.section("gpuops")
+        for place, tests in sorted(self._tests.items()):
+            terminalreporter.line(
+                f"{_counted(tests, 'tests')} on {place}: {_counted(self._launches[place], 'launches')}"
+            )
+        if all(place.endswith("(CPU)") for place in self._tests):
+            terminalreporter.line("Nothing ran on a GPU; use --gpu for that.")
+        if self._counts:
+            terminalreporter.line(", ".join(_counted(amount, name) for name, amount in sorted(self._counts.items())))
+        shown = self._notes.most_common(None if config.get_verbosity() > 0 else _MAX_NOTES_SHOWN)
+        for note, times in shown:
+            terminalreporter.line(f"note: {note}" + (f" ({times:,} times)" if times > 1 else ""), yellow=True)
+        if len(shown) < len(self._notes):
+            terminalreporter.line(f"{len(self._notes) - len(shown)} more notes; use -v to see them", yellow=True)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Summary(), "gpuops-summary")
