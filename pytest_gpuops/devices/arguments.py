@@ -22,8 +22,17 @@ Converter = Callable[[Any, list[Memory]], Any]
 """Returns what `Layout` packs for one argument, and adds the memory that it points into to the list."""
 
 _STRUCT_CODES = {
-    **{"bool": "?", "int8": "b", "uint8": "B", "int16": "h", "uint16": "H", "int32": "i", "uint32": "I"},
-    **{"int64": "q", "uint64": "Q", "float32": "f", "float64": "d"},
+    "bool": "?",
+    "int8": "b",
+    "uint8": "B",
+    "int16": "h",
+    "uint16": "H",
+    "int32": "i",
+    "uint32": "I",
+    "int64": "q",
+    "uint64": "Q",
+    "float32": "f",
+    "float64": "d",
 }
 
 
@@ -138,7 +147,7 @@ def _integer(low: int, high: int) -> Converter:
 
 
 def _real(dtype: np.dtype[Any]) -> Converter:
-    limits = ml_dtypes.finfo(dtype)
+    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     largest = float(limits.max)
     # Less than half a unit in the last place past the largest value still rounds to it.
     half_unit = math.ldexp(float(limits.eps), math.frexp(largest)[1] - 2)

@@ -1,8 +1,9 @@
 """The fixtures for devices and compiled kernels."""
 
+import os
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -11,6 +12,8 @@ from .options import device_name, no_gpu_message, prepare_device
 
 if TYPE_CHECKING:
     from ..devices import Device, Kernels
+
+_TEST_FOLDER = pytest.StashKey[Path]()
 
 
 @pytest.fixture(scope="session")
@@ -31,8 +34,18 @@ def device(gpuops_device: "Device") -> "Device":
     return gpuops_device
 
 
-# Module scope knows the test file, suits users' module-wide fixtures, and keeps Hypothesis's health check quiet.
-@pytest.fixture(scope="module")
-def load_kernels(request: pytest.FixtureRequest, gpuops_device: "Device") -> "Callable[..., Kernels]":
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    item.config.stash[_TEST_FOLDER] = item.path.parent
+
+
+# Session scope lets fixtures of any scope use it, and keeps Hypothesis's health check quiet.
+@pytest.fixture(scope="session")
+def load_kernels(pytestconfig: pytest.Config, gpuops_device: "Device") -> "Callable[..., Kernels]":
     """Compile a CUDA file, or the text in source=, for the device. A relative path starts at the test file."""
-    return partial(gpuops_device.load_kernels, relative_to=request.path.parent)
+
+    def load(path: str | os.PathLike[str] | None = None, **options: Any) -> "Kernels":
+        __tracebackhide__ = True
+        return gpuops_device.load_kernels(path, relative_to=pytestconfig.stash[_TEST_FOLDER], **options)
+
+    return load
