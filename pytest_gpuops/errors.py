@@ -32,6 +32,10 @@ class CompileError(Exception):
     """A source does not compile. The message has the file, the line and the compiler's log."""
 
 
+class CompilerMissing(RuntimeError):
+    """A source needs a compiler that is not installed. The message says how to get it."""
+
+
 class Unsupported(Exception):
     """The work is past a limit of pytest-gpuops, so it was not checked."""
 
