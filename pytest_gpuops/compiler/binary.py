@@ -39,6 +39,15 @@ class Binary:
             if not symbol.startswith(("$str", "__cudart", "__unnamed")) and not _SYMBOL_IN_INITIALISER.search(rest)
         }
 
+    @cached_property
+    def used_variables(self) -> dict[str, str]:
+        """Those of `variables` that some code refers to. Even a `constexpr` is declared, though it never is."""
+        return {
+            name: symbol
+            for name, symbol in self.variables.items()
+            if len(re.findall(rf"(?<![\w$.%]){re.escape(symbol)}(?![\w$])", self.ptx)) > 1
+        }
+
     def to_bytes(self) -> bytes:
         return json.dumps([self.ptx, self.symbols]).encode() + b"\n" + self.cubin
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..compiler import BuildOptions, Program, Source
+from ..compiler import Binary, BuildOptions, Program, Source
 from . import dlpack
 from .array import DeviceArray, ShapeLike, as_dtype, as_shape
-from .backend import ALIGNMENT, Backend
+from .backend import ALIGNMENT, Backend, Module
 from .kernels import Kernels
 
 _LOADED_MODULES_KEPT = 128
@@ -90,8 +90,11 @@ class Device:
             raise TypeError("load_kernels takes either a path or source=, and not both.")
         major, minor = self.info.compute_capability
         program = Program(code, BuildOptions.from_keywords(options, folder), f"sm_{major}{minor}")
+        return Kernels(self, program, self._load)
+
+    def _load(self, binary: Binary) -> Module:
         # Code with variables is loaded anew, so that no test sees the values that another left.
-        return Kernels(self, program, self.backend.load if program.base.variables else self._load_stateless)
+        return self.backend.load(binary) if binary.used_variables else self._load_stateless(binary)
 
     def synchronize(self) -> None:
         """Wait for the launches so far, and raise `CheckFailure` if one of them faulted."""

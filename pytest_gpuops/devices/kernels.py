@@ -27,7 +27,7 @@ class Kernels:
         self._load = load
         self._kernels: dict[str, Kernel] = {}
         self._modules: dict[Binary, Module] = {}
-        self._last_used = program.base
+        self._latest: dict[str, tuple[Binary | None, Memory]] = {}
 
     def __getitem__(self, name: str) -> "Kernel":
         kernel = self._kernels.get(name)
@@ -35,7 +35,7 @@ class Kernels:
             if not isinstance(name, str):
                 raise TypeError(f"Kernels are looked up by name, and {name!r} is not a string.")
             compiled = self._program.kernel(name)
-            before_launch = self._carry_variables_to if compiled.binary.variables else None
+            before_launch = self._carry_variables_to if compiled.binary.used_variables else None
             kernel = self._kernels[name] = Kernel(self._device, compiled, self._module(compiled.binary), before_launch)
         return kernel
 
@@ -55,7 +55,8 @@ class Kernels:
         data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
         if data.size > variable.nbytes:
             raise ValueError(f"The variable {name!r} holds {variable.nbytes} bytes, and the value has {data.size}.")
-        variable.write(np.concatenate([data, variable.read(data.size, variable.nbytes)]))
+        content = np.concatenate([data, variable.read(data.size, variable.nbytes)])
+        self._latest[name] = None, self._device.array(content).memory
 
     def read_variable(self, name: str, dtype: DTypeLike) -> NDArray[Any]:
         """Copy a `__constant__` or `__device__` variable to a flat array on the host."""
@@ -63,14 +64,17 @@ class Kernels:
         return variable.read(0, variable.nbytes).view(dtype)
 
     def _variable(self, name: str) -> Memory:
-        base = self._program.base
-        if name not in base.variables:
-            raise UnknownName(
-                f"{self._program.source.name} has no __device__ or __constant__ variable {name!r}. "
-                f"Its variables are: {', '.join(sorted(base.variables)) or 'none'}."
-            )
-        self._carry_variables_to(base)
-        return self._module(base).variable(base.variables[name])
+        if name in self._latest:
+            return self._latest[name][1]
+        binaries = [self._program.base, *self._modules]
+        for binary in binaries:
+            if name in binary.variables:
+                return self._module(binary).variable(binary.variables[name])
+        known = ", ".join(sorted({name for binary in binaries for name in binary.variables})) or "none"
+        raise UnknownName(
+            f"{self._program.source.name} has no __device__ or __constant__ variable {name!r}. "
+            f"Its variables are: {known}."
+        )
 
     def _module(self, binary: Binary) -> Module:
         if binary not in self._modules:
@@ -79,11 +83,13 @@ class Kernels:
 
     def _carry_variables_to(self, binary: Binary) -> None:
         """Each template instance is a module of its own, but the kernels of one source share their variables."""
-        previous, self._last_used = self._last_used, binary
-        if previous is not binary:
-            for name in previous.variables.keys() & binary.variables.keys():
-                current = self._module(previous).variable(previous.variables[name])
-                self._module(binary).variable(binary.variables[name]).write(current.read(0, current.nbytes))
+        for name, symbol in binary.used_variables.items():
+            holder, latest = self._latest.get(name, (None, None))
+            if holder is not binary:
+                own = self._module(binary).variable(symbol)
+                if latest is not None:
+                    own.write(latest.read(0, latest.nbytes))
+                self._latest[name] = binary, own
 
 
 class Kernel:

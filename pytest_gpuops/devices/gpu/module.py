@@ -108,7 +108,7 @@ class GpuFunction:
         self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], memories: Sequence[GpuMemory]
     ) -> None:
         __tracebackhide__ = True
-        variables = {symbol: self._module.variable(symbol) for symbol in self._module.binary.variables.values()}
+        variables = {symbol: self._module.variable(symbol) for symbol in self._module.binary.used_variables.values()}
         self._module.rehearsal.run(self._kernel, grid, block, shared, values, memories, variables)
         self._enqueue(grid, block, shared, values)
         self._context.wait()
