@@ -1,6 +1,7 @@
 """The fixtures for devices and compiled kernels."""
 
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,16 @@ if TYPE_CHECKING:
     from ..devices import Device, Kernels
 
 _TEST_FOLDER = pytest.StashKey[Path]()
+
+
+def open_devices() -> "list[Device]":
+    """The devices that this process has used, found without importing their package."""
+    registry = sys.modules.get("pytest_gpuops.devices.registry")
+    return registry.open_devices() if registry else []
+
+
+def device_lost() -> bool:
+    return any(device.lost for device in open_devices())
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,6 @@
 Each test's share travels on its teardown report, so one summary covers xdist's workers and our own child processes.
 """
 
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -11,16 +10,12 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import ledger
+from .fixtures import open_devices
 
 if TYPE_CHECKING:
     from ..devices import Device
 
 _MAX_NOTES_SHOWN = 10
-
-
-def open_devices() -> "list[Device]":
-    registry = sys.modules.get("pytest_gpuops.devices.registry")
-    return registry.open_devices() if registry else []
 
 
 def _describe(device: "Device") -> str:

@@ -82,8 +82,7 @@ class GpuBackend:
 
     def synchronize(self) -> None:
         __tracebackhide__ = True
-        self.context.wait()
-        self.context.call(driver.cuCtxSynchronize)
+        self.context.wait_for_all_streams()
 
     def order_before(self, stream: int) -> None:
         if stream != (self.stream or dlpack.DEFAULT_STREAM):

@@ -32,7 +32,20 @@ _SPIN_SECONDS = 0.002
 _STOP_SECONDS = 2.0
 _TRAP = Source('extern "C" __global__ void stop() { __trap(); }', "stop.cu")
 
+_Query = Callable[[], tuple[Any, ...]]
+
 stream_object: Callable[[int], Any] = lru_cache(maxsize=64)(driver.CUstream)
+
+
+def _poll(query: _Query, seconds: float) -> bool:
+    start = time.monotonic()
+    while int(query()[0]) == _NOT_READY:
+        waited = time.monotonic() - start
+        if waited > seconds:
+            return False
+        if waited > _SPIN_SECONDS:
+            time.sleep(min(waited / 20, 0.05))
+    return True
 
 
 class _ThreadState(threading.local):
@@ -47,6 +60,7 @@ class Context:
         self.thread = _ThreadState()
         self._device = self.unwrap(driver.cuDeviceGet(index))
         self.handle = self.unwrap(driver.cuDevicePrimaryCtxRetain(self._device))
+        self._can_record_all_streams = self.unwrap(driver.cuDriverGetVersion()) >= 12050
         # Loading code waits for running kernels, so the means to stop one must be ready before it hangs.
         self._trap = self._prepare_trap(arch) if settings.timeout else None
 
@@ -94,34 +108,37 @@ class Context:
         """Wait for this thread's stream."""
         __tracebackhide__ = True
         stream = stream_object(self.stream)
-        if settings.timeout is not None:
-            with self.current():
-                finished = self._poll(stream, settings.timeout)
-                if not finished:
-                    self._stop_running_kernels(stream)
-            if not finished:
-                self.lost = True
-                raise CheckFailure(
-                    "hang",
-                    f"{self._suspect()} was still running on the GPU after {settings.timeout:g} s. "
-                    "If it needs that long, raise --gpuops-timeout.",
-                )
+        self._wait_within_limit(lambda: driver.cuStreamQuery(stream))
         self.call(driver.cuStreamSynchronize, stream)
         self.last_kernel = None
 
+    def wait_for_all_streams(self) -> None:
+        __tracebackhide__ = True
+        if settings.timeout is not None and self._can_record_all_streams:
+            event = self.call(driver.cuEventCreate, int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            self.call(driver.cuCtxRecordEvent, self.handle, event)
+            self._wait_within_limit(lambda: driver.cuEventQuery(event))
+            self.call(driver.cuEventDestroy, event)
+        self.wait()
+        self.call(driver.cuCtxSynchronize)
+
+    def _wait_within_limit(self, query: _Query) -> None:
+        __tracebackhide__ = True
+        if settings.timeout is None:
+            return
+        with self.current():
+            if _poll(query, settings.timeout):
+                return
+            self.lost = True
+            self._stop_running_kernels(query)
+        raise CheckFailure(
+            "hang",
+            f"{self._suspect()} was still running on the GPU after {settings.timeout:g} s. "
+            "If it needs that long, raise --gpuops-timeout.",
+        )
+
     def _suspect(self) -> str:
         return f"The kernel {self.last_kernel}, or one not yet waited for," if self.last_kernel else "A kernel"
-
-    @staticmethod
-    def _poll(stream: Any, seconds: float) -> bool:
-        start = time.monotonic()
-        while int(driver.cuStreamQuery(stream)[0]) == _NOT_READY:
-            waited = time.monotonic() - start
-            if waited > seconds:
-                return False
-            if waited > _SPIN_SECONDS:
-                time.sleep(min(waited / 20, 0.05))
-        return True
 
     def _prepare_trap(self, arch: str) -> tuple[Any, Any]:
         module = self.call(driver.cuModuleLoadData, Program(_TRAP, BuildOptions(), arch).base.cubin)
@@ -132,9 +149,9 @@ class Context:
             self.call(driver.cuStreamCreateWithPriority, non_blocking, highest),
         )
 
-    def _stop_running_kernels(self, hung_stream: Any) -> None:
+    def _stop_running_kernels(self, query: _Query) -> None:
         """A trap in any kernel ends all those of its context, which frees the card for later tests."""
         if self._trap is not None:
             function, stream = self._trap
             driver.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, 0, 0)
-            self._poll(hung_stream, _STOP_SECONDS)
+            _poll(query, _STOP_SECONDS)

@@ -1,0 +1,103 @@
+"""Keeps one test's GPU fault from spoiling the verdict on any other.
+
+A fault ends CUDA for its whole process, so the tests after it run in a child process, which is replaced in turn.
+--gpuops-sanitize uses the same children from the first test on.
+"""
+
+import sys
+from collections.abc import Generator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import pytest
+
+from .. import ledger
+from ..errors import CheckFailure
+from .fixtures import device_lost, open_devices
+
+if TYPE_CHECKING:
+    from .child import ChildProcess, Outcome
+
+
+def _synchronize_devices() -> None:
+    __tracebackhide__ = True
+    for device in open_devices():
+        if not device.lost and not isinstance(sys.exception(), KeyboardInterrupt):
+            device.synchronize()
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call() -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    try:
+        return (yield)
+    finally:
+        # Launches are asynchronous, so a test that read nothing back has yet to hear of its fault.
+        _synchronize_devices()
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    try:
+        return (yield)
+    finally:
+        try:
+            _synchronize_devices()
+        finally:
+            if device_lost():
+                ledger.note("a kernel fault ended a process's use of the GPU; later tests ran in a new process")
+                # The child sets up wider fixtures anew, and may need the ports and files that ours hold.
+                with suppress(CheckFailure):
+                    item.session._setupstate.teardown_exact(None)
+
+
+class Dispatcher:
+    def __init__(self, config: pytest.Config) -> None:
+        self._child: ChildProcess | None = None
+        self._sanitizer = None
+        if config.getoption("gpuops_sanitize"):
+            from .sanitizer import Sanitizer
+
+            self._sanitizer = Sanitizer(config.getoption("gpuops_sanitize_tool"))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        if self._sanitizer is None and not device_lost():
+            return None
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        outcome = self._run_in_child(item, nextitem)
+        for report in outcome.reports:
+            item.ihook.pytest_runtest_logreport(report=report)
+        for warning in outcome.warnings:
+            details = {"warning_message": warning, "when": "runtest", "nodeid": item.nodeid, "location": None}
+            item.ihook.pytest_warning_recorded.call_historic(kwargs=details)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def _run_in_child(self, item: pytest.Item, nextitem: pytest.Item | None) -> "Outcome":
+        from .child import ChildProcess
+
+        sanitizer = self._sanitizer
+        if sanitizer and sanitizer.needs_process_per_test:
+            nextitem = None
+        self._child = self._child or ChildProcess(item.config, sanitizer.launcher() if sanitizer else ())
+        outcome = self._child.run(item, nextitem)
+        # The sanitizer's log is complete only once its process has ended.
+        if not outcome.usable or nextitem is None or (sanitizer and sanitizer.has_output()):
+            self._child.close()
+            self._child = None
+            if sanitizer:
+                sanitizer.add_findings(outcome.reports)
+        return outcome
+
+    def pytest_unconfigure(self) -> None:
+        if self._child:
+            self._child.close(at_once=True)
+        if self._sanitizer:
+            self._sanitizer.close()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not config.getoption("gpuops_is_child", False):
+        config.pluginmanager.register(Dispatcher(config), "gpuops-dispatcher")

@@ -1,0 +1,88 @@
+import pytest
+
+LAUNCHES_TWICE = """
+def test_launch(load_kernels):
+    kernel = load_kernels(source="__global__ void nothing() {}")["nothing"]
+    kernel.launch(1, 1)
+    kernel.launch(1, 1)
+"""
+OWN_GPU_OPTION = """
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true")
+"""
+
+
+@pytest.mark.usefixtures("no_gpu")
+@pytest.mark.parametrize("option", ["--gpu", "--gpuops-device=gpu", "--gpuops-sanitize"])
+def test_asking_for_a_missing_gpu_is_a_usage_error(pytester, option):
+    pytester.makepyfile(LAUNCHES_TWICE)
+    result = pytester.runpytest_subprocess(option)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.re_match_lines([r".*none is usable\. NVIDIA's driver .*(Install it|unset it).*Without --gpu"])
+    result.stdout.no_fnmatch_line("*passed*")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--gpuops-device=tpu"], "*there is no device 'tpu'; use emulator, gpu or gpu:N"),
+        (["--gpuops-timeout=0"], "*'0' is not a positive number of seconds"),
+        (["--gpu", "--gpuops-device=emulator"], "*contradicts --gpu*"),
+    ],
+)
+def test_bad_options_are_explained(pytester, options, message):
+    result = pytester.runpytest_subprocess(*options)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines([message])
+
+
+@pytest.mark.usefixtures("no_gpu")
+def test_a_suites_own_gpu_option_stops_only_runs_that_need_our_device(pytester):
+    pytester.makeconftest(OWN_GPU_OPTION)
+    pytester.makepyfile(test_theirs="def test_flag(pytestconfig): assert pytestconfig.getoption('--gpu')")
+    pytester.runpytest_subprocess("--gpu").assert_outcomes(passed=1)
+    pytester.makepyfile(test_ours=LAUNCHES_TWICE)
+    result = pytester.runpytest_subprocess("--gpu")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stdout.fnmatch_lines(["*none is usable*"])
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_the_summary_says_what_ran_where(pytester, device, device_option, workers):
+    pytester.makepyfile(test_one=LAUNCHES_TWICE, test_two=LAUNCHES_TWICE, test_other="def test_other(): pass")
+    result = pytester.runpytest_subprocess(device_option, "-n", workers, "-W", "error", "--strict-markers")
+    result.assert_outcomes(passed=3)
+    result.stdout.fnmatch_lines([f"2 tests on {device.info.name} (*): 4 launches"])
+    assert ("Nothing ran on a GPU" in result.stdout.str()) == device.info.emulated
+
+
+def test_an_unrelated_suite_sees_nothing_of_us(pytester):
+    pytester.makepyfile(
+        """
+        import sys
+
+        def test_light():
+            assert not {"numpy", "cuda", "cupy", "llvmlite", "torch", "jax", "tensorflow"} & set(sys.modules)
+        """
+    )
+    result = pytester.runpytest_subprocess("-q")
+    result.assert_outcomes(passed=1)
+    result.stdout.no_fnmatch_line("*gpuops*")
+
+
+def test_our_fixtures_work_beside_a_suites_own_device(pytester):
+    pytester.makeconftest("import pytest\n\n@pytest.fixture\ndef device(): return 'theirs'")
+    pytester.makepyfile(
+        LAUNCHES_TWICE + "\ndef test_both(device, gpuops_device): assert device == 'theirs' and gpuops_device.info"
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=2)
+
+
+def test_relative_paths_start_at_each_test_file(pytester):
+    for name in ("first", "second"):
+        folder = pytester.mkdir(name)
+        (folder / "op.cu").write_text(f"__global__ void {name}() {{}}")
+        (folder / f"test_{name}.py").write_text(
+            f"def test(load_kernels): assert list(load_kernels('op.cu')) == ['{name}']"
+        )
+    pytester.runpytest_subprocess().assert_outcomes(passed=2)
