@@ -58,6 +58,9 @@ class Memory(Protocol):
 
     def write(self, data: Bytes) -> None: ...
 
+    def clear(self) -> None:
+        """Fill with zeros, in order on this thread's stream, without waiting."""
+
     def export(self) -> int:
         """Return the pointer for other libraries, which may then write without our knowing."""
 

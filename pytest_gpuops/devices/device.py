@@ -25,6 +25,7 @@ class Device:
         self.backend = backend
         self.info = backend.info
         self.launches = 0
+        self.is_checking = False
         self._offset = 0
         self._load_stateless = lru_cache(_LOADED_MODULES_KEPT)(backend.load)
 
@@ -107,9 +108,10 @@ class Device:
     @contextmanager
     def checking(self, *, offset: int = 0) -> Iterator[None]:
         """Look for faults with all means. New arrays start `offset` elements past their natural alignment."""
-        outer, self._offset = self._offset, offset
+        outer = self._offset, self.is_checking
+        self._offset, self.is_checking = offset, True
         try:
             with self.backend.checking():
                 yield
         finally:
-            self._offset = outer
+            self._offset, self.is_checking = outer

@@ -73,6 +73,12 @@ def read(capsule: object) -> View:
     return View(tensor.data + tensor.byte_offset, shape, dtype, (tensor.device_type, tensor.device_id), contiguous)
 
 
+def address(capsule: object) -> int:
+    """Just the pointer of an unversioned capsule, several times faster than `read`."""
+    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    return tensor.data + tensor.byte_offset  # type: ignore[no-any-return]
+
+
 def _is_row_major(shape: tuple[int, ...], strides: list[int]) -> bool:
     expected = 1
     for size, stride in zip(reversed(shape), reversed(strides), strict=True):

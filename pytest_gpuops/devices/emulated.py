@@ -51,6 +51,9 @@ class EmulatedMemory:
         self._allocation.data[:] = data
         self._allocation.mark_initialised()
 
+    def clear(self) -> None:
+        self.write(np.zeros(self.nbytes, np.uint8))
+
     def export(self) -> int:
         if self.shadow is not None:
             self._allocation.mark_initialised()

@@ -47,6 +47,11 @@ class GpuMemory:
         if self.shadow is not None:
             self.shadow.mark_initialised()
 
+    def clear(self) -> None:
+        self.fill(0, self.nbytes, np.uint8(0))
+        if self.shadow is not None:
+            self.shadow.mark_initialised()
+
     def export(self) -> int:
         self.exported = True
         self.shadow = None
