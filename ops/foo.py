@@ -1,28 +1,45 @@
 """sum(a * (b + 1)), with the same bits on every run."""
 
-from pytest_gpuops.devices import Device, DeviceArray, Kernels
+import numpy as np
 
-from .tiles import CUDA_TYPES, THREADS, count_tiles
+from pytest_gpuops import Implementation, Op, tensor
+from pytest_gpuops.devices import DeviceArray, Kernels
+
+from .tiles import CUDA_TYPES, FLOATS, KERNELS, THREADS, TILE, count_tiles
 
 # Fixed, not fitted to the card, so that the order of the additions is the same on every device.
 MAX_BLOCKS = 8192
 
 
-def forward(device: Device, kernels: Kernels, a: DeviceArray, b: DeviceArray) -> DeviceArray:
-    element = CUDA_TYPES[a.dtype.name]
-    blocks = max(1, min(count_tiles(a.size), MAX_BLOCKS))
-    result = device.empty((), a.dtype)
-    partials = device.empty(blocks, "float64" if element == "double" else "float32") if blocks > 1 else None
-    kernels[f"foo<{element}>"].launch(blocks, THREADS, a, b, partials, result, a.size)
-    if partials is not None:
-        kernels[f"foo_finish<{element}>"].launch(1, THREADS, partials, result, blocks)
-    return result
+def count_partials(size: int) -> int:
+    """One for each block, or none where a single block writes the result itself."""
+    return min(count_tiles(size), MAX_BLOCKS) if size > TILE else 0
+
+
+def forward(kernels: Kernels, a: DeviceArray, b: DeviceArray, total: DeviceArray, partials: DeviceArray) -> None:
+    element, blocks = CUDA_TYPES[a.dtype], partials.size
+    if blocks == 0:
+        kernels[f"foo<{element}>"].launch(1, THREADS, a, b, None, total, a.size)
+        return
+    sums = partials if element == "double" else partials.view("float32")
+    kernels[f"foo<{element}>"].launch(blocks, THREADS, a, b, sums, total, a.size)
+    kernels[f"foo_finish<{element}>"].launch(1, THREADS, sums, total, blocks)
 
 
 def backward(
-    device: Device, kernels: Kernels, a: DeviceArray, b: DeviceArray, grad_result: DeviceArray
-) -> tuple[DeviceArray, DeviceArray]:
-    grad_a, grad_b = device.empty(a.shape, a.dtype), device.empty(b.shape, b.dtype)
-    kernel = kernels[f"foo_grad<{CUDA_TYPES[a.dtype.name]}>"]
-    kernel.launch(count_tiles(a.size), THREADS, a, b, grad_result, grad_a, grad_b, a.size)
-    return grad_a, grad_b
+    kernels: Kernels, a: DeviceArray, b: DeviceArray, grad_total: DeviceArray, grad_a: DeviceArray, grad_b: DeviceArray
+) -> None:
+    kernel = kernels[f"foo_grad<{CUDA_TYPES[a.dtype]}>"]
+    kernel.launch(count_tiles(a.size), THREADS, a, b, grad_total, grad_a, grad_b, a.size)
+
+
+foo = Op(
+    "foo",
+    inputs={"a": tensor("...", FLOATS), "b": tensor("...", FLOATS)},
+    outputs={"total": ""},
+    scratch={"partials": tensor("blocks", "float64")},
+    derived={"blocks": lambda a: count_partials(a.size)},
+    cuda=Implementation(KERNELS / "foo.cu", forward, backward),
+    reference=lambda a, b: np.sum(a * (b + 1)),
+    deterministic=True,
+)

@@ -1,20 +1,29 @@
 """max(x, 0). NaN stays NaN, and the gradient at 0 is 0."""
 
-from pytest_gpuops.devices import Device, DeviceArray, Kernels
+import numpy as np
 
-from .tiles import CUDA_TYPES, THREADS, count_tiles
+from pytest_gpuops import Implementation, Op, tensor
+from pytest_gpuops.devices import DeviceArray, Kernels
 
-
-def forward(device: Device, kernels: Kernels, x: DeviceArray, save: bool) -> tuple[DeviceArray, DeviceArray | None]:
-    tiles = count_tiles(x.size)
-    y = device.empty(x.shape, x.dtype)
-    mask = device.empty(tiles * THREADS, "uint8") if save else None
-    kernels[f"relu<{CUDA_TYPES[x.dtype.name]}>"].launch(tiles, THREADS, x, y, mask, x.size)
-    return y, mask
+from .tiles import CUDA_TYPES, FLOATS, KERNELS, THREADS, count_tiles
 
 
-def backward(device: Device, kernels: Kernels, mask: DeviceArray, grad_y: DeviceArray) -> DeviceArray:
-    grad_x = device.empty(grad_y.shape, grad_y.dtype)
-    kernel = kernels[f"relu_grad<{CUDA_TYPES[grad_y.dtype.name]}>"]
-    kernel.launch(count_tiles(grad_y.size), THREADS, mask, grad_y, grad_x, grad_y.size)
-    return grad_x
+def forward(kernels: Kernels, tiles: int, x: DeviceArray, y: DeviceArray, mask: DeviceArray | None = None) -> None:
+    kernels[f"relu<{CUDA_TYPES[x.dtype]}>"].launch(tiles, THREADS, x, y, mask, x.size)
+
+
+def backward(kernels: Kernels, tiles: int, mask: DeviceArray, grad_y: DeviceArray, grad_x: DeviceArray) -> None:
+    kernels[f"relu_grad<{CUDA_TYPES[grad_y.dtype]}>"].launch(tiles, THREADS, mask, grad_y, grad_x, grad_y.size)
+
+
+custom_relu = Op(
+    "custom_relu",
+    inputs={"x": tensor("...", FLOATS)},
+    outputs={"y": "..."},
+    saved={"mask": tensor(f"tiles {THREADS}", "uint8")},
+    derived={"tiles": lambda x: count_tiles(x.size)},
+    cuda=Implementation(KERNELS / "relu.cu", forward, backward),
+    reference=lambda x: np.maximum(x, 0),
+    elementwise=True,
+    deterministic=True,
+)

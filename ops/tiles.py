@@ -1,9 +1,22 @@
 """The host's side of kernels/tile.cuh."""
 
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+KERNELS = Path(str(files("gpuops_examples.kernels")))
 THREADS = 256
 TILE = THREADS * 8
-CUDA_TYPES = {"float16": "__half", "bfloat16": "__nv_bfloat16", "float32": "float", "float64": "double"}
+CUDA_TYPES = {
+    np.dtype(np.float32): "float",
+    np.dtype(np.float16): "__half",
+    np.dtype(bfloat16): "__nv_bfloat16",
+    np.dtype(np.float64): "double",
+}
+FLOATS = list(CUDA_TYPES)
 
 
 def count_tiles(size: int) -> int:
-    return -(-size // TILE)
+    return (size + TILE - 1) // TILE

@@ -7,11 +7,14 @@ from .errors import CheckFailure, CompileError, Unsupported
 
 if TYPE_CHECKING:
     from .checks.domain import tensor
+    from .frameworks import Implementation, Op
 
-__all__ = ["CheckFailure", "CompileError", "Unsupported", "tensor"]
+__all__ = ["CheckFailure", "CompileError", "Implementation", "Op", "Unsupported", "tensor"]
 
 # pytest imports this package in every suite, so whatever needs NumPy or CUDA loads on first use.
 _LAZY_MODULES = {
+    "Implementation": ".frameworks",
+    "Op": ".frameworks",
     "tensor": ".checks.domain",
 }
 

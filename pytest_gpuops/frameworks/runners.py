@@ -1,0 +1,118 @@
+"""An implementation, loaded where it runs. Knows how to show raw memory to the user's functions."""
+
+import math
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..devices import Device, DeviceArray, dlpack, get_device
+from ..errors import CompilerMissing
+from .definition import Definition
+from .implementation import Implementation
+from .schema import Spec
+
+HOST = -1
+"""Stands for host memory where a GPU's index is expected."""
+
+_RUNNERS_KEPT = 256
+# Frameworks run independent ops on several threads, and the emulator runs one launch at a time.
+_emulator_lock = threading.RLock()
+
+
+class Runner(Protocol):
+    implementation: Implementation
+    device: Device
+    kernels: Any
+
+    def wrapper(self, spec: Spec) -> Callable[[int], Any]:
+        """Return a function that makes an array of a pointer. The caller keeps the memory alive."""
+
+    def clear(self, array: Any) -> None: ...
+
+    def enter(self, stream: int | None) -> int | None:
+        """Send this thread's work to `stream`. Return what `leave` needs. A context manager would be too slow."""
+
+    def leave(self, outer: int | None) -> None: ...
+
+
+class _Loaded:
+    def __init__(self, implementation: Implementation, device: Device) -> None:
+        self.implementation = implementation
+        self.device = device
+        source = implementation.source
+        self.kernels: Any = None if source is None else device.load_kernels(source, **implementation.options)
+
+
+class _OnDevice(_Loaded):
+    def wrapper(self, spec: Spec) -> Callable[[int], DeviceArray]:
+        device, borrow, (shape, dtype) = self.device, self.device.backend.borrow, spec
+        nbytes = math.prod(shape) * dtype.itemsize
+        return lambda pointer: DeviceArray(device, borrow(pointer, nbytes, None), shape, dtype)
+
+    def clear(self, array: DeviceArray) -> None:
+        array.memory.clear()
+
+
+class EmulatorRunner(_OnDevice):
+    def enter(self, stream: int | None) -> None:
+        _emulator_lock.acquire()
+
+    def leave(self, outer: int | None) -> None:
+        _emulator_lock.release()
+
+
+class GpuRunner(_OnDevice):
+    def __init__(self, implementation: Implementation, device: Device) -> None:
+        super().__init__(implementation, device)
+        self._thread = device.backend.context.thread  # type: ignore[attr-defined]
+
+    def enter(self, stream: int | None) -> int | None:
+        outer: int | None = self._thread.stream
+        self._thread.stream = stream
+        return outer
+
+    def leave(self, outer: int | None) -> None:
+        self._thread.stream = outer
+
+
+class CpuRunner(_Loaded):
+    def wrapper(self, spec: Spec) -> Callable[[int], Any]:
+        same_size = f"V{spec.dtype.itemsize}"  # The array interface cannot spell bfloat16.
+        return lambda pointer: dlpack.describe_as_host_array(pointer, spec.shape, same_size, None).view(spec.dtype)
+
+    def clear(self, array: np.ndarray[Any, Any]) -> None:
+        array.fill(0)
+
+    def enter(self, stream: int | None) -> None:
+        """CPU kernels are synchronous, and may run side by side."""
+
+    def leave(self, outer: int | None) -> None:
+        """See `enter`."""
+
+
+@lru_cache(_RUNNERS_KEPT)
+def device_runner(definition: Definition, device: Device) -> Runner:
+    return (EmulatorRunner if device.info.emulated else GpuRunner)(definition.cuda, device)
+
+
+@lru_cache(_RUNNERS_KEPT)
+def runner_at(definition: Definition, gpu: int) -> Runner:
+    """The runner for a framework's arrays on that GPU, or on the `HOST`."""
+    if gpu != HOST:
+        return device_runner(definition, get_device(f"gpu:{gpu}"))
+    emulator = get_device("emulator")
+    if definition.cpu is not None:
+        with suppress(CompilerMissing):
+            return CpuRunner(definition.cpu, emulator)
+    return device_runner(definition, emulator)
+
+
+def gpu_of(dlpack_device: tuple[int, int]) -> int:
+    kind, index = map(int, dlpack_device)
+    if kind not in (dlpack.CPU, dlpack.CUDA):
+        raise ValueError(f"Ops run on the CPU and on NVIDIA GPUs, not on a device of DLPack type {kind}.")
+    return index if kind == dlpack.CUDA else HOST
