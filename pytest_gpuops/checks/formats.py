@@ -1,0 +1,90 @@
+"""What the checks need to know about number formats."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeGuard
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class FloatFormat:
+    roundoff: float
+    largest: float
+    smallest_normal: float
+    smallest: float
+
+    @property
+    def negligible(self) -> float:
+        """The error that underflow may cause. GPUs may flush denormals, but not those of the narrow formats."""
+        return self.smallest if self.smallest > 2.0**-100 else self.smallest_normal
+
+    @property
+    def huge(self) -> float:
+        """The magnitude above which a product of three values overflows."""
+        return float(self.largest ** (1 / 3))
+
+
+@cache
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype.name.startswith(("bfloat", "float"))
+
+
+def is_integer(dtype: DType) -> bool:
+    """Booleans count as integers: both are compared exactly, and neither has a gradient."""
+    return dtype.kind in "iub"
+
+
+def is_float_array(value: object) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) and is_float(value.dtype)
+
+
+@cache
+def float_format(dtype: DType) -> FloatFormat:
+    info: Any = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return FloatFormat(
+        float(info.eps) / 2, float(info.max), float(info.smallest_normal), float(info.smallest_subnormal)
+    )
+
+
+SINGLE = float_format(np.dtype(np.float32))
+DOUBLE = float_format(np.dtype(np.float64))
+
+
+def finite_magnitudes(values: Array) -> Array:
+    """Absolute values, with zero in place of NaN and the infinities."""
+    return np.where(np.isfinite(values), np.abs(values), 0.0)
+
+
+def peak(values: Array) -> float:
+    """The largest finite magnitude, or zero."""
+    largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    return largest if np.isfinite(largest) else float(finite_magnitudes(values).max())
+
+
+def norm(values: Array) -> float:
+    # Not np.linalg.norm, whose BLAS threads cost more than they save here.
+    flat = values.reshape(-1)
+    return float(np.sqrt(np.einsum("i,i", flat, flat)))
+
+
+def distance(first: Array, second: Array) -> Array:
+    """How far apart the elements are: zero for equal infinities or two NaNs, infinite for any other such pair."""
+    if is_integer(first.dtype) or is_integer(second.dtype):
+        return np.where(first == second, 0.0, np.inf)
+    gap = np.asarray(np.abs(first - second))
+    undefined = np.isnan(gap)
+    if undefined.any():
+        same = (first == second) | (np.isnan(first) & np.isnan(second))
+        gap[undefined] = np.where(same, 0.0, np.inf)[undefined]
+    return gap
+
+
+def differing_bits(first: Array, second: Array) -> Array:
+    words = np.dtype(f"u{first.dtype.itemsize}")
+    return np.asarray(first.view(words) != second.view(words))

@@ -1,0 +1,180 @@
+"""Judges a kernel's gradients along one direction at a time. docs/verdict.md has the reasoning."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from . import noise
+from .differences import STEP, Differences, Direction, Kinks, Slope, combined
+from .formats import DOUBLE, SINGLE, Array, finite_magnitudes, float_format, is_float, peak
+from .reference import Oracle, Point
+from .tolerance import Tolerance
+
+# The roundings that one element of a gradient may suffer in a short formula.
+_ROUNDINGS = 64
+_CONDITIONING_DRAWS = 4
+
+
+@dataclass(frozen=True)
+class Probe:
+    direction: Direction
+    keeps_ties: bool = False
+    # It follows the signs of the kernel's gradient, so a bias too small to see in any one element adds up.
+    aligned: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    got: float
+    expected: float
+    allowed: float
+
+    @property
+    def is_wrong(self) -> bool:
+        """A reading with NaN in it could not be taken, and so is not wrong."""
+        return abs(self.got - self.expected) > self.allowed
+
+
+@dataclass(frozen=True)
+class Backward:
+    """One run of the kernel's backward pass."""
+
+    cotangents: list[Array]
+    gradients: Mapping[str, Array]
+    kinks: Kinks
+
+
+class SlopeJudge:
+    def __init__(self, oracle: Oracle, differences: Differences, backward: Backward, tolerance: Tolerance) -> None:
+        self._oracle = oracle
+        self._differences = differences
+        self._tolerance = tolerance
+        self._rng = np.random.default_rng([oracle.example.seed, 303])
+        self._cotangents = [
+            value.astype(np.float64) if is_float(value.dtype) else None for value in backward.cotangents
+        ]
+        self._weights = np.concatenate([value.reshape(-1) for value in self._cotangents if value is not None])
+        self._formats = {name: float_format(gradient.dtype) for name, gradient in backward.gradients.items()}
+        self.got = {name: gradient.astype(np.float64) for name, gradient in backward.gradients.items()}
+        self.exact = oracle.vjp({}, self._cotangents)
+        self._kink_residue = float(np.abs(self._weights * backward.kinks.residue).sum())
+
+        dtypes = [
+            value.dtype for value in (*backward.cotangents, *oracle.example.floats.values()) if is_float(value.dtype)
+        ]
+        self._accumulator = tolerance.accumulator(dtypes)
+        self._roundoff = max(self._accumulator.roundoff, 16 * DOUBLE.roundoff)
+        # A backward pass may start from the forward's output, which was rounded for storage.
+        self._saved_roundoff = max(tolerance.intermediate_roundoff, *(float_format(dtype).roundoff for dtype in dtypes))
+        arrays = [*oracle.example.arrays.values(), *oracle.expected]
+        longest = max((size for array in arrays for size in array.shape), default=1)
+        growth = _ROUNDINGS + 4 * math.sqrt(max(array.size for array in arrays)) + min(longest, 2**14) / 2
+        self._sum_error = growth * self._roundoff
+
+    def slope(self, direction: Direction) -> Slope:
+        return self._differences.slope(direction, self._weights)
+
+    def read(self, probe: Probe, slope: Slope | None = None) -> Reading:
+        """Compare along the probe, widening the bound only for as long as the kernel is outside it."""
+        slope = slope or self.slope(probe.direction)
+        shares = {name: np.where(move == 0, 0.0, self.got[name] * move) for name, move in probe.direction.items()}
+        got = sum(float(share.sum()) for share in shares.values())
+        expected = slope.value if self.exact is None else _project(self.exact, probe.direction)
+        allowed = self._kink_residue + (slope.slack if self.exact is None else 0)
+        for extra in self._allowances(probe, slope, shares, expected):
+            allowed += extra
+            if not Reading(got, expected, allowed).is_wrong:
+                break
+        return Reading(got, expected, allowed)
+
+    def _allowances(self, probe: Probe, slope: Slope, shares: Point, expected: float) -> Iterator[float]:
+        if self._tolerance.is_fixed:
+            yield sum(
+                combined(move * self._tolerance.fixed(finite_magnitudes(self.got[name]), self._formats[name]))
+                for name, move in probe.direction.items()
+            )
+        else:
+            yield self._rounding(probe, shares) + self._sum_error * combined(slope.terms)
+            yield self._cancellation(probe)
+            yield self._saturation(probe, slope)
+            yield self._conditioning(probe, expected)
+        if self.exact is None:
+            yield self._reference_noise(probe.direction, slope)
+
+    def _rounding(self, probe: Probe, shares: Point) -> float:
+        total = 0.0
+        for name, share in shares.items():
+            stored = self._formats[name]
+            floor = stored.negligible + 2**24 * self._accumulator.smallest_normal + self._tolerance.floor
+            total += (2 * stored.roundoff + self._sum_error) * combined(share)
+            total += floor * float(np.abs(probe.direction[name]).sum())
+            if probe.aligned:
+                total += 1.5 * self._saved_roundoff * float(np.abs(share).sum())
+        return total
+
+    @cached_property
+    def _amplification(self) -> float:
+        """How much larger than the outputs the terms inside a backward formula may be."""
+        point = self._oracle.point.values()
+        factor = math.prod(sorted(max(peak(values), 1.0) for values in point)[-2:])
+        # Normalising two values divides by their difference, and leaves a gradient of zero to compare with.
+        for values in point:
+            for axis in (axis for axis, size in enumerate(values.shape) if size == 2):
+                first, second = np.moveaxis(values, axis, 0)
+                factor = max(factor, peak(np.asarray(first / (first - second))))
+        return min(factor, 2.0**12)
+
+    def _cancellation(self, probe: Probe) -> float:
+        """Terms as large as output over input may cancel to nothing, as in normalising a row of one element."""
+        largest = peak(self._weights * self._differences.centre)
+        roundoff = _ROUNDINGS * self._roundoff * self._amplification + 2 * self._tolerance.intermediate_roundoff
+        total = 0.0
+        for name, move in probe.direction.items():
+            relative = finite_magnitudes(move / self._differences.steps[name]) * STEP
+            spread = float(relative.sum()) if probe.aligned else combined(relative)
+            total += roundoff * largest * math.sqrt(self._weights.size / max(move.size, 1)) * spread
+        return total
+
+    def _saturation(self, probe: Probe, slope: Slope) -> float:
+        """Where the op is flat, as in 1 - tanh², the error is a rounding of its slope on ordinary inputs."""
+        times = STEP / (max(map(peak, probe.direction.values())) or STEP)
+        largest = combined(slope.terms)
+        for everything in (True, False, True):
+            ordinary = self._oracle.example.ordinary_floats(self._rng)
+            at = {name: values for name, values in ordinary.items() if everything or name in probe.direction}
+            terms = self._differences.slope(probe.direction, self._weights, at=at, times=times).terms
+            largest = max(largest, combined(finite_magnitudes(terms)))
+        saved = 0 if probe.aligned else 2 * self._saved_roundoff
+        return (self._sum_error + _ROUNDINGS * self._roundoff * math.sqrt(self._amplification) + saved) * largest
+
+    def _conditioning(self, probe: Probe, expected: float) -> float:
+        """How far the true slope moves when the inputs are off by a rounding error."""
+        size, largest = self._sum_error + 2 * self._saved_roundoff, 0.0
+        for draw in range(_CONDITIONING_DRAWS):
+            key, by_value = noise.new_key(self._rng), probe.keeps_ties or (draw % 2 and not probe.aligned)
+            at = {
+                name: x * (1 + size * (noise.by_value(x, key) if by_value else noise.independent(x.shape, self._rng)))
+                for name, x in self._oracle.point.items()
+            }
+            exact = None if self.exact is None else self._oracle.vjp(at, self._cotangents)
+            if exact is None:
+                moved = self._differences.slope(probe.direction, self._weights, at=at).value
+            else:
+                moved = _project(exact, probe.direction)
+            largest = max(largest, abs(moved - expected)) if math.isfinite(moved) else math.inf
+        return 2 * largest
+
+    def _reference_noise(self, direction: Direction, slope: Slope) -> float:
+        """A reference that cancels or rounds inside is a staircase up close. Longer steps then give another slope."""
+        longer = self._differences.slope(direction, self._weights, times=16)
+        unit_step = SINGLE.roundoff**0.5 / (max(map(peak, direction.values())) or 1)
+        longest = self._differences.slope(direction, self._weights, times=max(unit_step, 2**10))
+        beyond_curvature = abs(longest.value - slope.value) - longest.slack
+        return 2 * abs(longer.value - slope.value) + 2 * max(0.0, beyond_curvature)
+
+
+def _project(gradients: Point, direction: Direction) -> float:
+    return sum(float(np.where(move == 0, 0.0, gradients[name] * move).sum()) for name, move in direction.items())

@@ -1,0 +1,98 @@
+"""What the author says about accuracy, and the record of whether the comparisons could tell anything."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from .formats import DOUBLE, SINGLE, Array, DType, FloatFormat, float_format
+
+# The relative error of one intermediate result. Tensor cores truncate to TF32, and tanh.approx keeps 11 bits.
+_INTERMEDIATE_ROUNDOFF = {
+    "float32": SINGLE.roundoff,
+    "fast-math": 2.0**-11,
+    "tf32": 2.0**-10,
+    "float16": 2.0**-11,
+    "bfloat16": 2.0**-8,
+}
+# The absolute error of the hardware's sine, cosine and logarithm.
+_FAST_MATH_FLOOR = 2.0**-20
+# A comparison tells something if it would have noticed an error of this share of the expected value.
+_SHARP = 0.25
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    precision: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.precision is not None and self.precision not in _INTERMEDIATE_ROUNDOFF:
+            raise ValueError(f"precision={self.precision!r} is unknown. Use one of {list(_INTERMEDIATE_ROUNDOFF)}.")
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+                raise ValueError(f"{name}={value!r} must be a finite number, zero or more.")
+        if self.precision is not None and self.is_fixed:
+            raise ValueError(
+                "precision= widens the derived bound, which rtol= and atol= replace. Give one or the other."
+            )
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    @property
+    def intermediate_roundoff(self) -> float:
+        return _INTERMEDIATE_ROUNDOFF[self.precision] if self.precision else 0.0
+
+    @property
+    def floor(self) -> float:
+        return _FAST_MATH_FLOOR if self.precision == "fast-math" else 0.0
+
+    def accumulator(self, dtypes: Iterable[DType]) -> FloatFormat:
+        """The format that sums are expected in, for an op that reads and writes these float dtypes."""
+        all_double = {float_format(dtype) for dtype in dtypes} == {DOUBLE}
+        return DOUBLE if all_double and self.precision is None else SINGLE
+
+    def fixed(self, magnitudes: Array, stored: FloatFormat) -> Array:
+        rtol = 2 * stored.roundoff if self.rtol is None else self.rtol
+        return np.asarray((stored.negligible if self.atol is None else self.atol) + rtol * magnitudes)
+
+
+class Evidence:
+    """Whether each output and gradient has met a comparison that a wrong result would have failed."""
+
+    def __init__(self) -> None:
+        self._compared: dict[str, bool] = {}
+        self._nonzero: set[str] = set()
+        self._sharp: set[str] = set()
+
+    def expect(self, label: str) -> None:
+        self._compared.setdefault(label, False)
+
+    def record(self, label: str, expected: Array, allowed: Array) -> None:
+        self.expect(label)
+        if label in self._sharp:
+            return
+        magnitudes = np.abs(expected.astype(np.float64))
+        compared = np.isfinite(magnitudes) & np.isfinite(allowed)
+        self._compared[label] |= bool(compared.any())
+        if (compared & (magnitudes > 0)).any():
+            self._nonzero.add(label)
+        if (compared & (allowed < _SHARP * magnitudes)).any():
+            self._sharp.add(label)
+
+    def gap(self) -> str | None:
+        """Say what was not really checked, if anything."""
+        for label, compared in self._compared.items():
+            if not compared:
+                return f"no finite element of {label} was compared in any example. Check the reference and the domain"
+            if label in self._nonzero - self._sharp:
+                return (
+                    f"the error allowed in {label} was never below {_SHARP:.0%} of its value. "
+                    "Tighten rtol and atol, or give a domain in which the op is better conditioned"
+                )
+        return None

@@ -1,0 +1,89 @@
+"""Compares an op's outputs with the reference's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import CheckFailure
+from . import report
+from .bounds import Bounds
+from .formats import SINGLE, Array, DType, distance, float_format, is_float
+from .reference import Oracle
+from .subject import Result
+from .tolerance import Evidence, Tolerance
+
+# Fair rounding errs toward zero this many times in a row about once in 2^64.
+_ONE_SIDED_ROUNDINGS = 64
+
+
+def check_values(oracle: Oracle, results: Sequence[Result], tolerance: Tolerance, evidence: Evidence) -> None:
+    if len(results) != len(oracle.expected):
+        raise ValueError(
+            f"The op has {len(results)} outputs and the reference has {len(oracle.expected)}. "
+            "This is a mistake in the test: return one array from each, or tuples of one length."
+        )
+    labels = [report.output_label(place, len(results)) for place in range(len(results))]
+    for place, (label, result) in enumerate(zip(labels, results, strict=True)):
+        _check_layout(oracle, place, label, result.values)
+    errors = [_errors(result.values, expected) for result, expected in zip(results, oracle.expected, strict=True)]
+    for bounds in Bounds(oracle, [result.values.dtype for result in results], tolerance).widening():
+        if not any((error > allowed).any() for error, allowed in zip(errors, bounds, strict=True)):
+            break
+    for label, result, expected, error, allowed in zip(labels, results, oracle.expected, errors, bounds, strict=True):
+        wrong = np.asarray(error > allowed)
+        if result.maybe_unwritten is not None and (wrong & result.maybe_unwritten).any():
+            raise CheckFailure("uninitialised", report.unwritten(label, wrong & result.maybe_unwritten, None))
+        if wrong.any():
+            raise CheckFailure("value", report.mismatch(label, result.values, expected, allowed, wrong))
+        if not tolerance.is_fixed and not tolerance.precision:
+            _check_rounding(label, result.values, expected, error)
+        evidence.record(label, expected, allowed)
+
+
+def _check_layout(oracle: Oracle, place: int, label: str, got: Array) -> None:
+    expected = oracle.expected[place]
+    if got.shape != expected.shape:
+        raise CheckFailure("value", f"{label} has shape {got.shape}, and the reference's has {expected.shape}.")
+    if is_float(got.dtype) and not _is_fair_dtype(got.dtype, oracle, place):
+        raise CheckFailure(
+            "value", f"{label} has dtype {got.dtype}, and the reference's has {oracle.native_dtypes()[place]}."
+        )
+
+
+def _is_fair_dtype(dtype: DType, oracle: Oracle, place: int) -> bool:
+    """Many references return float64 whatever they get, so an input's dtype is fair too, and float32 for halves."""
+    if not is_float(oracle.dtypes[place]):
+        return False
+    inputs = [value.dtype for value in oracle.example.floats.values()]
+    widened = dtype == np.float32 and np.dtype(np.float64) not in inputs
+    return not inputs or dtype in inputs or widened or dtype == oracle.native_dtypes()[place]
+
+
+def _errors(got: Array, expected: Array) -> Array:
+    if not is_float(got.dtype):
+        return distance(got, expected)
+    values = got.astype(np.float64)
+    errors = distance(values, expected)
+    if np.isinf(values).any():
+        # Infinity stands for every number past the largest finite one.
+        overflowed = np.isinf(values) & (np.sign(values) == np.sign(expected))
+        errors = np.where(overflowed, np.maximum(float_format(got.dtype).largest - np.abs(expected), 0), errors)
+    return errors
+
+
+def _check_rounding(label: str, got: Array, expected: Array, errors: Array) -> None:
+    """Cutting off a narrow result's low bits stays within the bound, but shows in that no element rounds up."""
+    if not is_float(got.dtype) or got.dtype.itemsize > 2 or got.size < _ONE_SIDED_ROUNDINGS:
+        return
+    stored, magnitudes = float_format(got.dtype), np.abs(expected)
+    normal = (magnitudes > stored.smallest_normal) & (magnitudes < stored.largest)
+    clear = normal & (errors > stored.roundoff * magnitudes / 16 + 2**4 * SINGLE.roundoff * magnitudes)
+    if (clear & (np.abs(got.astype(np.float64)) > magnitudes)).any():
+        return
+    not_nearest = clear & (got != expected.astype(got.dtype))
+    within_a_step = errors[normal] <= 2 * stored.roundoff * magnitudes[normal]
+    if within_a_step.all() and np.unique(expected[not_nearest]).size >= _ONE_SIDED_ROUNDINGS:
+        description = report.mismatch(label, got, expected, stored.roundoff * magnitudes, not_nearest)
+        raise CheckFailure(
+            "value", f"{description}\nEvery element is rounded toward zero, not to the nearest {got.dtype}."
+        )

@@ -1,0 +1,98 @@
+"""The `check_op` fixture: gives each check its seed, its length, a place for failures and a progress line."""
+
+import argparse
+import hashlib
+import itertools
+import os
+import re
+import secrets
+import shlex
+import sys
+import time
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+import pytest
+
+from .options import device_name
+
+if TYPE_CHECKING:
+    from ..checks.entry import CheckOp
+    from ..checks.search import Session
+    from ..devices import Device
+
+_SECONDS_BETWEEN_PROGRESS_LINES = 5.0
+_HYPOTHESIS_DEFAULT_EXAMPLES = 100
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of examples; give an integer, zero or more")
+    return int(text)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("gpuops").addoption(
+        "--gpuops-examples",
+        type=_count,
+        metavar="N",
+        help="how many random examples each check_op tries besides its corner cases, with progress shown",
+    )
+
+
+@pytest.fixture
+def check_op(request: pytest.FixtureRequest, gpuops_device: "Device") -> "CheckOp":
+    """Check an op's values, gradients and memory accesses against a reference, on generated inputs."""
+    from ..checks.entry import CheckOp
+
+    calls = itertools.count()
+    return CheckOp(gpuops_device, lambda: _session(request.node, next(calls)))
+
+
+def _session(item: pytest.Item, call: int) -> "Session":
+    from hypothesis import currently_in_test_context, settings
+
+    from ..checks.search import DEFAULT_RANDOM_EXAMPLES, Session
+    from ..checks.store import Store
+
+    config, profile = item.config, settings()
+    if currently_in_test_context():
+        raise ValueError("check_op draws its own examples, so it cannot run under @given. Put strategies in inputs=.")
+    digest = hashlib.sha256(f"{item.nodeid}#{call}".encode()).hexdigest()
+    seed = config.getoption("--hypothesis-seed", None)
+    if seed is None:
+        seed = 0 if profile.derandomize else secrets.randbelow(10**6)
+    asked: int | None = config.getoption("gpuops_examples")
+    by_profile = None if profile.max_examples == _HYPOTHESIS_DEFAULT_EXAMPLES else profile.max_examples
+    count = next(count for count in (asked, by_profile, DEFAULT_RANDOM_EXAMPLES) if count is not None)
+
+    test = os.path.relpath(item.path, config.invocation_params.dir) + "::" + item.nodeid.partition("::")[2]
+    command = ["pytest", test, f"--hypothesis-seed={seed}"]
+    if device_name(config) != "emulator":
+        command.append(f"--gpuops-device={device_name(config)}")
+    if count != DEFAULT_RANDOM_EXAMPLES:
+        command.append(f"--gpuops-examples={count}")
+    file_name = f"{re.sub(r'[^A-Za-z0-9_-]+', '-', item.name)[:60].strip('-')}-{digest[:8]}.npz"
+    return Session(
+        seed=int.from_bytes(hashlib.sha256(f"{seed}#{digest}".encode()).digest()[:8]),
+        random_examples=count,
+        store=Store(config.rootpath / ".gpuops" / "failures" / file_name),
+        replay_command=shlex.join(command),
+        progress=None if asked is None else _Progress(item),
+    )
+
+
+class _Progress:
+    def __init__(self, item: pytest.Item) -> None:
+        self._item = item
+        self._last_line = time.monotonic()
+
+    def __call__(self, done: int, total: int) -> None:
+        if done < total and time.monotonic() - self._last_line < _SECONDS_BETWEEN_PROGRESS_LINES:
+            return
+        self._last_line = time.monotonic()
+        # To standard error, which xdist's workers share with the terminal.
+        line = f"\n{self._item.nodeid}: {done:,} of {total:,} examples "
+        capture = self._item.config.pluginmanager.getplugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            print(line, end="", file=sys.stderr, flush=True)
