@@ -1,0 +1,121 @@
+"""The emulator's address space: a table of regions, each of which maps an array of the host's."""
+
+import ctypes
+import mmap
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import Unsupported
+from .runtime.layout import layout
+
+Bytes = NDArray[np.uint8]
+
+_ALIGNMENT = 256
+# A freed slot rests for a while, so that a stale pointer finds nothing rather than another array.
+_RESTING_SLOTS = 4096
+
+
+class AddressSpace:
+    def __init__(self) -> None:
+        table = mmap.mmap(-1, layout.SLOTS * ctypes.sizeof(layout.Region), flags=mmap.MAP_PRIVATE)
+        self.regions = (layout.Region * layout.SLOTS).from_buffer(table)
+        self.machine = layout.Machine(regions=ctypes.addressof(self.regions))
+        # Held while a kernel runs. No region is unmapped meanwhile.
+        self.lock = threading.Lock()
+        self._owners: dict[int, weakref.ref[Allocation]] = {}
+        self._unused = iter(range(layout.FIRST_ALLOCATION_SLOT, layout.SLOTS))
+        self._free: deque[int] = deque()
+        self._retired: deque[tuple[int, object]] = deque()
+
+    def claim(self, owner: "Allocation") -> int:
+        slot = None if len(self._free) > _RESTING_SLOTS else next(self._unused, None)
+        try:
+            slot = self._free.popleft() if slot is None else slot
+        except IndexError:
+            raise Unsupported(f"The emulator cannot hold more than {len(self._owners)} arrays at once.") from None
+        self._owners[slot] = weakref.ref(owner)
+        return slot
+
+    def owner(self, address: int) -> "Allocation | None":
+        reference = self._owners.get(address >> layout.SLOT_SHIFT)
+        return reference() if reference else None
+
+    def retire(self, slot: int, memory: object) -> None:
+        """Unmap a slot, at once unless a kernel is running. `memory` is kept until then."""
+        self._retired.append((slot, memory))
+        self.unmap_retired()
+
+    def unmap_retired(self) -> None:
+        while self._retired and self.lock.acquire(blocking=False):
+            try:
+                if self._retired:
+                    slot, _memory = self._retired.popleft()
+                    self.regions[slot].size = 0
+                    del self._owners[slot]
+                    self._free.append(slot)
+            finally:
+                self.lock.release()
+
+
+space = AddressSpace()
+
+
+class Allocation:
+    """Host bytes mapped into the emulator's address space for as long as this object lives."""
+
+    def __init__(self, data: Bytes, *, initialised: bool) -> None:
+        if data.dtype != np.uint8 or data.ndim != 1 or not data.flags.c_contiguous:
+            raise ValueError(f"An allocation needs contiguous bytes, not a {data.dtype} array of shape {data.shape}.")
+        self.data = data
+        # Pages of zeros cost nothing until they are written.
+        self._shadow = np.zeros(data.size, np.uint8) if initialised else np.full(data.size, layout.INHERITED, np.uint8)
+        self._origins: list[str | None] = [None]
+        slot = space.claim(self)
+        pointer = data.ctypes.data
+        self.address: int = (slot << layout.SLOT_SHIFT) + layout.SLOT_MIDDLE + pointer % _ALIGNMENT
+        space.regions[slot] = layout.Region(
+            self.address, data.size, pointer, self._shadow.ctypes.data, data.flags.writeable, not initialised
+        )
+        self.region: Any = space.regions[slot]
+        weakref.finalize(self, space.retire, slot, (data, self._shadow)).atexit = False
+
+    def uninitialised(self) -> NDArray[np.bool_] | None:
+        """For each byte, whether it was never written or was computed from such memory. None if there is no such byte."""
+        if self.region.has_undefined and self._shadow.max(initial=0):
+            return np.not_equal(self._shadow, 0)
+        self.region.has_undefined = False
+        return None
+
+    def origin(self, byte: int) -> str | None:
+        """Where an uninitialised byte's garbage came from, or None if the byte was never written."""
+        return self.numbered_origin(int(self._shadow[byte]) % layout.INHERITED)
+
+    def numbered_origin(self, number: int) -> str | None:
+        return self._origins[number]
+
+    def mark_initialised(self) -> None:
+        """Note that the host has filled `data`."""
+        if self.region.has_undefined:
+            self._shadow.fill(0)
+            self._origins = [None]
+            self.region.has_undefined = False
+
+    def keep_origins(self, describe: Callable[[int], str]) -> None:
+        """Renumber the shadows that a launch has stored here, since their bits mean nothing once it ends."""
+        renumbered = np.arange(256, dtype=np.uint8)
+        for shadow in np.flatnonzero(np.bincount(self._shadow)[1 : layout.INHERITED]) + 1:
+            origin = describe(int(shadow))
+            if origin not in self._origins:
+                if len(self._origins) == layout.INHERITED - 1:
+                    origin = "It came from uninitialised memory that an earlier launch read."
+                if len(self._origins) < layout.INHERITED:
+                    self._origins.append(origin)
+            number = self._origins.index(origin) if origin in self._origins else len(self._origins) - 1
+            renumbered[shadow] = layout.INHERITED + number
+        self._shadow[:] = renumbered[self._shadow]

@@ -1,0 +1,20 @@
+"""The handlers that translate instructions, a module for each family."""
+
+from . import atomics, barriers, calls, compare, conversion, floating, integer, logic, memory, moves, warp
+from .registry import THREAD_INSTRUCTIONS, VALUE_INSTRUCTIONS
+
+__all__ = [
+    "THREAD_INSTRUCTIONS",
+    "VALUE_INSTRUCTIONS",
+    "atomics",
+    "barriers",
+    "calls",
+    "compare",
+    "conversion",
+    "floating",
+    "integer",
+    "logic",
+    "memory",
+    "moves",
+    "warp",
+]

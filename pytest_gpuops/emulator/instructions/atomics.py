@@ -1,0 +1,93 @@
+"""Atomic updates. One thread runs at a time, so a load and a store make one."""
+
+from ..ptx.syntax import Type
+from ..runtime.layout import layout
+from ..translation.code import Code, Value
+from ..translation.operation import ir_type
+from ..translation.shadows import Shadow, exact
+from ..translation.thread_operation import ThreadOperation, Tracked
+from .formats import flush_denormal, half_to_float, to_half
+from .memory import take_cache_hints, take_strength
+from .registry import FLOATS, HALVES, thread_instruction
+
+_WORDS = ("u32", "s32", "u64", "s64")
+_TYPES = {
+    "add": (*_WORDS, *FLOATS, *HALVES),
+    "min": _WORDS,
+    "max": _WORDS,
+    "inc": ("u32",),
+    "dec": ("u32",),
+    "and": ("b32", "b64"),
+    "or": ("b32", "b64"),
+    "xor": ("b32", "b64"),
+    "exch": ("b32", "b64", "b128"),
+    "cas": ("b16", "b32", "b64", "b128"),
+}
+
+
+@thread_instruction("atom", "red")
+def atomic(op: ThreadOperation) -> None:
+    code = op.code
+    first = int(op.opcode == "atom")
+    space = op.take_space()
+    take_cache_hints(op)
+    action = op.require(*_TYPES)
+    kind = op.take_type(_TYPES[action])
+    op.take("noftz")
+    count = int((op.take("v2", "v4", "v8") or "v1")[1:])
+    address = op.address(first, space)
+    operands = [op.tracked(item, kind.bits) for item in op.items(first + 1, count)]
+    flags = layout.WRITES | take_strength(op, op.take("relaxed", "acquire", "release", "acq_rel"))
+    if any(map(op.activation.analysis.is_used, op.instruction.writes)):
+        flags |= layout.READS
+    olds = op.load(address, space, kind.bits, count, flags)
+    if action == "exch":
+        news = operands
+    elif action == "cas":
+        news = [_swapped(code, olds[0], operands[0], op.tracked(first + 2, kind.bits))]
+    else:
+        news = [
+            Tracked(_updated(op, action, kind, space, old.value, operand.value), _mixed(code, kind, old, operand))
+            for old, operand in zip(olds, operands, strict=True)
+        ]
+    op.store(address, space, news, flags)
+    if first:
+        for result, old in zip(op.items(0, count), olds, strict=True):
+            op.write(result, old.value, shadow=old.shadow)
+
+
+def _mixed(code: Code, kind: Type, old: Tracked, operand: Tracked) -> Shadow:
+    """An update of one half of a word, as `atomicAdd` makes for a __half, must not spoil the other half."""
+    if kind.name[0] == "b" or kind.name.endswith("x2"):
+        return exact(code.or_(old.shadow.bytes(code, kind.bits), operand.shadow.bytes(code, kind.bits)))
+    return old.shadow.merged(code, operand.shadow)
+
+
+def _swapped(code: Code, old: Tracked, expected: Tracked, new: Tracked) -> Tracked:
+    bits = old.value.type.width
+    equal = code.icmp_unsigned("==", old.value, expected.value)
+    shadow = code.select(equal, new.shadow.bytes(code, bits), old.shadow.bytes(code, bits))
+    shadow = code.or_(shadow, code.or_(old.shadow.bytes(code, bits), expected.shadow.bytes(code, bits)))
+    return Tracked(code.select(equal, new.value, old.value), exact(shadow))
+
+
+def _updated(op: ThreadOperation, action: str, kind: Type, space: str, old: Value, operand: Value) -> Value:
+    code = op.code
+    if kind.name in HALVES:
+        name = kind.name.removesuffix("x2")
+        pairs = zip(code.split(old, kind.bits // 16), code.split(operand, kind.bits // 16), strict=True)
+        sums = [code.fadd(half_to_float(code, a, name), half_to_float(code, b, name)) for a, b in pairs]
+        return code.join([to_half(code, total, name) for total in sums])
+    if kind.name in FLOATS:
+        a, b = code.bitcast(old, ir_type(kind)), code.bitcast(operand, ir_type(kind))
+        if kind.name == "f32" and space != "shared":  # as the hardware does
+            return code.bits_of(flush_denormal(code, code.fadd(flush_denormal(code, a), flush_denormal(code, b))))
+        return code.bits_of(code.fadd(a, b))
+    if action in ("min", "max"):
+        return code.intrinsic(("s" if kind.signed else "u") + action, old, operand)
+    if action == "inc":
+        return code.select(code.icmp_unsigned(">=", old, operand), old.type(0), code.add(old, old.type(1)))
+    if action == "dec":
+        lower = code.sub(old, old.type(1))
+        return code.select(code.icmp_unsigned(">=", lower, operand), operand, lower)
+    return {"add": code.add, "and": code.and_, "or": code.or_, "xor": code.xor}[action](old, operand)

@@ -1,0 +1,102 @@
+"""Loads, stores and fences."""
+
+from ..ptx.syntax import Variable
+from ..runtime.layout import layout
+from ..translation.code import Value
+from ..translation.thread_operation import ThreadOperation
+from .registry import thread_instruction
+
+_SCOPES = ("cta", "cluster", "gpu", "sys")
+_CACHE_HINTS = (
+    *("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "weak"),
+    *(f"L{level}::evict_{policy}" for level in (1, 2) for policy in ("normal", "unchanged", "first", "last")),
+    *("L1::no_allocate", "L2::64B", "L2::128B", "L2::256B"),
+)
+
+
+def take_cache_hints(op: ThreadOperation) -> None:
+    """They change no value."""
+    while op.take(*_CACHE_HINTS):
+        pass
+    if op.flag("L2::cache_hint"):
+        op.operand(op.count - 1)
+
+
+def take_strength(op: ThreadOperation, order: str | None) -> int:
+    """The flags of a strong access with this memory order. A release fences first."""
+    block_only = op.take(*_SCOPES) in ("cta", "cluster")
+    if order in ("release", "acq_rel"):
+        op.fence(whole_device=not block_only)
+    return int(layout.STRONG | (layout.BLOCK_SCOPED if block_only else 0))
+
+
+def _take_shape(op: ThreadOperation) -> tuple[int, int, bool]:
+    take_cache_hints(op)
+    count = int((op.take("v2", "v4", "v8") or "v1")[1:])
+    kind = op.take_type()
+    if kind.bits < 8:
+        raise op.refuse()
+    return kind.bits, count, kind.signed
+
+
+def _parameter(op: ThreadOperation, position: int, size: int) -> tuple[Value, Value | None] | None:
+    """The data and shadow of a parameter that is accessed by name, which needs no check at run time."""
+    activation, address = op.activation, op.instruction.address
+    if address is None or not isinstance(address.base, Variable) or address.base.space != "param":
+        return None
+    op.operand(position)
+    if not 0 <= address.offset <= address.base.size - size:
+        raise op.invalid(f"reaches outside the parameter {address.base.name}")
+    if address.base in activation.local_offsets:
+        return activation.local_memory(activation.local_offsets[address.base] + address.offset)
+    if address.base not in activation.context.linkage.parameter_offsets:
+        raise op.invalid(f"names {address.base.name}, which is no parameter of this function")
+    offset = activation.context.linkage.parameter_offsets[address.base] + address.offset
+    return op.code.at(activation.launch_field("parameters"), offset), None
+
+
+@thread_instruction("ld", "ldu")
+def load(op: ThreadOperation) -> None:
+    space = op.take_space()
+    bits, count, signed = _take_shape(op)
+    order = op.take("volatile", "relaxed", "acquire")
+    if parameter := _parameter(op, 1, bits * count // 8):
+        values = op.unpack(*parameter, bits, count)
+    else:
+        strong = order in ("relaxed", "acquire") or op.activation.analysis.reads_a_signal(op.instruction)
+        flags = layout.READS | (take_strength(op, order) if strong else 0)
+        values = op.load(op.address(1, space), space, bits, count, flags)
+    for result, (value, shadow) in zip(op.items(0, count), values, strict=True):
+        op.write(result, value, signed=signed, shadow=shadow)
+
+
+@thread_instruction("st")
+def store(op: ThreadOperation) -> None:
+    space = op.take_space()
+    bits, count, _ = _take_shape(op)
+    order = op.take("volatile", "relaxed", "release")
+    values = [op.tracked(source, bits) for source in op.items(1, count)]
+    if parameter := _parameter(op, 0, bits * count // 8):
+        data, shadow = parameter
+        if shadow is None:
+            raise op.invalid("writes to a kernel's parameter")
+        op.pack(data, shadow, values)
+    else:
+        flags = layout.WRITES | (take_strength(op, order) if order else 0)
+        op.store(op.address(0, space), space, values, flags)
+
+
+@thread_instruction("membar", "fence")
+def fence(op: ThreadOperation) -> None:
+    order = op.take("sc", "acq_rel", "acquire", "release")
+    scope = op.require("gl", *_SCOPES)
+    if order != "acquire":
+        op.fence(whole_device=scope not in ("cta", "cluster"))
+
+
+@thread_instruction("prefetch", "prefetchu")
+def prefetch(op: ThreadOperation) -> None:
+    """A GPU ignores a bad address here."""
+    op.take_space()
+    op.require("L1", "L2", "L2::evict_last", "L2::evict_normal")
+    op.operand(0)

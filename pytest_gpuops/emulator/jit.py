@@ -1,0 +1,78 @@
+"""Compiles LLVM IR to machine code, caches it on disk and loads it into this process."""
+
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+from llvmlite import binding
+
+from ..cache import cached
+
+_library_numbers = itertools.count()
+
+
+@cache
+def _host() -> tuple[str, str, str]:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+
+
+def _target_machine(effort: int) -> Any:
+    triple, cpu, features = _host()
+    return binding.Target.from_triple(triple).create_target_machine(cpu, features, effort, "pic", "small")
+
+
+@cache
+def _engine() -> Any:
+    engine = binding.create_lljit_compiler(_target_machine(0), suppress_errors=True)
+    # Never disposed of: at exit, daemon threads may still be running its code.
+    engine._owned = True
+    return engine
+
+
+@cache
+def _own_source() -> bytes:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*")):
+        if path.suffix in (".py", ".h", ".cu"):
+            digest.update(path.read_bytes())
+    return digest.digest()
+
+
+def cached_for_host(key: Iterable[str | bytes], build: Callable[[], bytes]) -> bytes:
+    return cached(["emulator", _own_source(), llvmlite.__version__, *_host(), *key], build)
+
+
+def machine_code(module: Any, *, optimise: bool) -> bytes:
+    """Kernels need no optimising: NVRTC has done that, and their checks are calls."""
+    machine = _target_machine(2 if optimise else 1)
+    module.triple, module.data_layout = _host()[0], str(machine.target_data)
+    parsed = binding.parse_assembly(str(module), binding.create_context())
+    parsed.verify()
+    if optimise:
+        options = binding.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+        passes = binding.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(parsed, passes)
+    return bytes(machine.emit_object(parsed))
+
+
+class Library:
+    """Loaded machine code. It is unloaded when this object goes."""
+
+    def __init__(self, code: bytes, exports: Iterable[str], needs: "Library | None" = None) -> None:
+        self._name = f"gpuops{next(_library_numbers)}"
+        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        if needs is not None:
+            builder.add_jit_library(needs._name)
+        for name in exports:
+            builder.export_symbol(name)
+        self._tracker = builder.link(_engine(), self._name)
+
+    def address(self, name: str) -> int:
+        return int(self._tracker[name])

@@ -1,0 +1,57 @@
+"""A kernel's machine code, loaded and ready to launch."""
+
+import ctypes
+import dataclasses
+import json
+from typing import NamedTuple
+
+from . import jit
+from .allocation import Allocation
+from .ptx.syntax import Variable
+from .runtime.layout import layout
+from .runtime.loader import runtime
+from .translation.facts import ENTRY, KernelFacts
+from .translation.linkage import Linkage
+
+
+class Argument(NamedTuple):
+    name: str
+    data: bytes  # packed; a pointer is its address
+    itemsize: int  # of what a pointer points to, else 0
+
+
+class LoadedKernel:
+    def __init__(self, linkage: Linkage, ptx: str, variables: dict[Variable, Allocation]) -> None:
+        self.linkage = linkage
+        self.variables = variables
+        stored = jit.cached_for_host([ptx, linkage.kernel.name], lambda: _build(linkage))
+        description, _, code = stored.partition(b"\0")
+        self.facts = facts = KernelFacts(**json.loads(description))
+        self._library = jit.Library(code, [ENTRY], needs=runtime().library)
+        allocations = list(variables.values())
+        self.stored_variables = [allocations[number] for number in facts.stored_variables]
+        arrays = [(linkage.shared_offsets[array], array.size) for array in linkage.static_arrays]
+        arrays.append((linkage.dynamic_offset, 0))
+        self._tables = {
+            "variables": (ctypes.c_uint64 * len(allocations))(*(allocation.address for allocation in allocations)),
+            "shared_arrays": (layout.SharedArray * len(arrays))(*arrays),
+            "steering_offsets": (ctypes.c_uint32 * len(facts.steering_offsets))(*facts.steering_offsets),
+        }
+        self.record = layout.Kernel(
+            entry=self._library.address(ENTRY),
+            shared_count=len(arrays),
+            steering_count=len(facts.steering_offsets),
+            own_frame_bytes=facts.own_frame_bytes,
+            frame_bytes=facts.frame_bytes,
+            local_bytes=facts.local_bytes,
+            steered_by_memory=facts.steered_by_memory,
+            stores_anywhere=facts.stores_anywhere,
+            **{name: ctypes.addressof(table) for name, table in self._tables.items()},
+        )
+
+
+def _build(linkage: Linkage) -> bytes:
+    from .translation.kernel import translate_kernel  # a warm cache need not import the translator
+
+    module, facts = translate_kernel(linkage)
+    return json.dumps(dataclasses.asdict(facts)).encode() + b"\0" + jit.machine_code(module, optimise=False)

@@ -1,0 +1,120 @@
+"""Runs one launch. The runtime comes back every few milliseconds, so Ctrl-C and time limits work."""
+
+import ctypes
+import itertools
+import math
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import Unsupported
+from .allocation import Allocation, space
+from .kernel import Argument, LoadedKernel
+from .printing import ThreadMemory, format_printf
+from .reports import Reporter
+from .runtime.layout import layout
+from .runtime.loader import runtime
+from .variables import aligned_zeros
+
+Dim3 = tuple[int, int, int]
+
+REHEARSAL_SECONDS = 1.0
+BLOCK_SECONDS = 20.0
+_MAX_THREADS = 1024
+
+_libc = ctypes.PyDLL(None)
+_DEFAULT_FLOAT_ENVIRONMENT = ctypes.c_void_p(-1)
+_FloatEnvironment = ctypes.c_char * 64
+_numbers = itertools.count(1)
+
+
+def run(
+    kernel: LoadedKernel, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Argument], *, rehearsal: bool
+) -> None:
+    __tracebackhide__ = True
+    threads = math.prod(block)
+    if min(block) < 1 or threads > _MAX_THREADS or min(grid) < 0 or not 0 <= shared < layout.WINDOW_MIDDLE // 2:
+        raise ValueError(f"Cannot launch a grid of {grid} with blocks of {block} and {shared} bytes of shared memory.")
+    packed = _pack(kernel, arguments)
+    launch = layout.Launch(
+        ctypes.addressof(space.machine), ctypes.addressof(kernel.record), next(_numbers), ctypes.addressof(packed)
+    )
+    launch.nctaid, launch.ntid, launch.dynamic_shared, launch.threads_per_block = grid, block, shared, threads
+    if kernel.facts.takes_parameter_address:
+        addressable = _read_only_copy(packed.raw)
+        launch.parameter_address = addressable.address
+    # Frameworks set flush-to-zero in their threads.
+    environment = _FloatEnvironment()
+    _libc.fegetenv(environment)
+    with space.lock:
+        try:
+            _libc.fesetenv(_DEFAULT_FLOAT_ENVIRONMENT)
+            _mark_stored_regions(kernel, launch, packed)
+            if _drive(kernel, launch, rehearsal=rehearsal) == layout.FAULTED:
+                raise Reporter(kernel, launch, arguments).failure()
+        finally:
+            try:
+                if launch.got_garbage:
+                    Reporter(kernel, launch, arguments).keep_origins()
+            finally:
+                runtime().end(ctypes.addressof(launch))
+                _libc.fesetenv(environment)
+    space.unmap_retired()
+
+
+def _pack(kernel: LoadedKernel, arguments: Sequence[Argument]) -> Any:
+    linkage = kernel.linkage
+    sizes, expected = [len(argument.data) for argument in arguments], [p.size for p in linkage.kernel.parameters]
+    if sizes != expected:
+        raise TypeError(f"{linkage.kernel.name} takes arguments of {expected} bytes, but got {sizes}.")
+    packed = b""
+    for offset, argument in zip(linkage.parameter_offsets.values(), arguments, strict=True):
+        packed = packed.ljust(offset, b"\0") + argument.data
+    return ctypes.create_string_buffer(packed, len(packed))
+
+
+def _read_only_copy(content: bytes) -> Allocation:
+    data = aligned_zeros(len(content))
+    data[:] = memoryview(content)
+    data.flags.writeable = False
+    return Allocation(data, initialised=True)
+
+
+def _mark_stored_regions(kernel: LoadedKernel, launch: Any, packed: Any) -> None:
+    for offset in kernel.facts.stored_parameters:
+        address = int.from_bytes(packed[offset : offset + 8], "little")
+        if allocation := space.owner(address):
+            allocation.region.written_in = launch.number
+    for allocation in kernel.stored_variables:
+        allocation.region.written_in = launch.number
+
+
+def _drive(kernel: LoadedKernel, launch: Any, *, rehearsal: bool) -> int:
+    """Return FINISHED or FAULTED. Limits are in CPU time, so a busy machine does not change a verdict."""
+    step, address = runtime().run, ctypes.addressof(launch)
+    name = kernel.linkage.kernel.name
+    started = progressed = time.thread_time()
+    finished = 0
+    while (status := int(step(address))) not in (layout.FINISHED, layout.FAULTED):
+        if status == layout.PRINTING:
+            _print(launch.printing, silent=rehearsal)
+        now = time.thread_time()
+        if launch.blocks_finished != finished:
+            finished, progressed = launch.blocks_finished, now
+        if rehearsal and now - started > REHEARSAL_SECONDS:
+            raise Unsupported(f"{name} takes over {REHEARSAL_SECONDS:g} s on the emulator, too long to rehearse.")
+        if now - progressed > BLOCK_SECONDS:
+            raise Unsupported(
+                f"One block of {name} has run for {BLOCK_SECONDS:g} s on the emulator, which cannot tell whether it "
+                "would end, so the launch was not checked. Look for an endless loop, use smaller sizes, "
+                "or run it with --gpu."
+            )
+    return status
+
+
+def _print(thread_address: int, *, silent: bool) -> None:
+    memory = ThreadMemory(thread_address)
+    text, memory.thread.result.value = format_printf(memory, *memory.arguments[:2])
+    if not silent:
+        sys.stdout.write(text)

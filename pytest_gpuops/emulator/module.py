@@ -1,0 +1,68 @@
+"""A PTX module: its kernels and its variables."""
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+
+from .allocation import Allocation
+from .kernel import Argument, LoadedKernel
+from .launch import Dim3, run
+from .ptx.parser import parse
+from .ptx.syntax import Variable
+from .translation.linkage import Linkage
+from .variables import allocate_variables
+
+_loading = threading.RLock()
+
+
+class Module:
+    """Each kernel is translated at its first launch, so an unsupported one does not block the others."""
+
+    def __init__(self, ptx: str) -> None:
+        self._ptx = ptx
+        self._unit = parse(ptx)
+        self._kernels: dict[str, LoadedKernel] = {}
+
+    def translate(self, symbol: str) -> None:
+        """Raise `Unsupported`, with the instruction and its line, if the kernel cannot be emulated."""
+        self._kernel(symbol)
+
+    def static_shared(self, symbol: str) -> int:
+        return self._linkage(symbol).static_shared
+
+    def variable(self, symbol: str) -> Allocation:
+        with _loading:
+            return {variable.name: allocation for variable, allocation in self._variables.items()}[symbol]
+
+    def launch(
+        self,
+        symbol: str,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        arguments: Sequence[Argument],
+        *,
+        rehearsal: bool = False,
+    ) -> None:
+        """Run a kernel to its end, or raise `CheckFailure` at its first fault.
+
+        A rehearsal prints nothing, and raises `Unsupported` after about a second.
+        """
+        __tracebackhide__ = True
+        run(self._kernel(symbol), grid, block, shared, arguments, rehearsal=rehearsal)
+
+    @cached_property
+    def _variables(self) -> dict[Variable, Allocation]:
+        return allocate_variables(self._unit)
+
+    def _linkage(self, symbol: str) -> Linkage:
+        kernels = {name: function for name, function in self._unit.functions.items() if function.is_kernel}
+        if symbol not in kernels or not kernels[symbol].defined:
+            raise KeyError(f"The PTX has no kernel {symbol!r}. It has: {', '.join(kernels) or 'none'}.")
+        return Linkage(self._unit, kernels[symbol])
+
+    def _kernel(self, symbol: str) -> LoadedKernel:
+        if symbol not in self._kernels:
+            with _loading:
+                self._kernels[symbol] = LoadedKernel(self._linkage(symbol), self._ptx, self._variables)
+        return self._kernels[symbol]

@@ -1,0 +1,148 @@
+// Creates, starts and frees the blocks that are resident.
+#pragma once
+
+#include "barriers.h"
+#include "memory.h"
+
+inline u32 shared_array_size(const Launch* launch, u32 index) {
+    const Kernel* kernel = launch->kernel;
+    return index + 1 == kernel->shared_count ? launch->dynamic_shared : kernel->shared_arrays[index].size;
+}
+
+inline u64 shared_bytes(const Launch* launch) {
+    return launch->kernel->shared_arrays[launch->kernel->shared_count - 1].offset + launch->dynamic_shared;
+}
+
+static __noinline__ void free_block(Block* block) {
+    if (!block) return;
+    host_free(block->threads);
+    host_free(block->warps);
+    host_free(block->shared);
+    host_free(block->shared_data);
+    host_free(block->stacks);
+    host_free(block);
+}
+
+inline void map_shared_arrays(const Launch* launch, Block* block) {
+    block->shared_count = launch->kernel->shared_count;
+    LOOP (u32 index = 0; index < block->shared_count; ++index) {
+        Region* region = block->shared + index + 1;
+        u32 offset = launch->kernel->shared_arrays[index].offset;
+        region->start = SHARED_BASE + ((u64)(index + 1) << WINDOW_SHIFT) + WINDOW_MIDDLE + offset;
+        region->size = shared_array_size(launch, index);
+        region->data = block->shared_data + offset;
+        region->shadow = region->data + shared_bytes(launch);
+        region->writable = region->has_undefined = true;
+    }
+}
+
+inline void create_threads(Launch* launch, Block* block, u64 stack_bytes) {
+    u32 x = 0, y = 0, z = 0;
+    LOOP (u32 index = 0; index < launch->threads_per_block; ++index) {
+        Thread* thread = block->threads + index;
+        Warp* warp = block->warps + index / 32;
+        if (index % 32 == 0) {
+            warp->threads = thread;
+            warp->lanes = 0;
+            warp->synced = warp->partly_synced = 0;
+        }
+        warp->lanes |= 1u << index % 32;
+        thread->launch = launch;
+        thread->block = block;
+        thread->warp = warp;
+        thread->index = index;
+        thread->identity = (u64)index << THREAD_SHIFT;
+        thread->frames = block->stacks + index * stack_bytes;
+        thread->locals = thread->frames + launch->kernel->frame_bytes;
+        thread->tid[0] = x;
+        thread->tid[1] = y;
+        thread->tid[2] = z;
+        if (++x < launch->ntid[0]) continue;
+        x = 0;
+        if (++y < launch->ntid[1]) continue;
+        y = 0;
+        ++z;
+    }
+}
+
+static __noinline__ Block* create_block(Launch* launch) {
+    const Kernel* kernel = launch->kernel;
+    Block* block = (Block*)host_calloc(1, sizeof(Block));
+    if (!checked(launch, block)) return nullptr;
+    u64 stack_bytes = kernel->frame_bytes + 2 * kernel->local_bytes;
+    block->threads = checked(launch, (Thread*)host_calloc(launch->threads_per_block, sizeof(Thread)));
+    block->warps = checked(launch, (Warp*)host_malloc(warp_count(launch) * sizeof(Warp)));
+    block->shared = checked(launch, (Region*)host_calloc(kernel->shared_count + 1, sizeof(Region)));
+    block->shared_data = checked(launch, (u8*)host_calloc(2, shared_bytes(launch) + 1));
+    block->stacks = checked(launch, (u8*)host_calloc(launch->threads_per_block, stack_bytes));
+    if (launch->fault.kind) {
+        free_block(block);
+        return nullptr;
+    }
+    map_shared_arrays(launch, block);
+    create_threads(launch, block, stack_bytes);
+    return block;
+}
+
+// Logs the change of block, so that a stamp's time tells which block made it.
+static __noinline__ void switch_to(Launch* launch, Block* block) {
+    launch->running = block;
+    if (launch->turn_count && launch->turns[launch->turn_count - 1].block == block->index) return;
+    if (launch->turn_count == launch->turn_capacity) {
+        u64 capacity = 2 * launch->turn_capacity + 16;
+        Turn* turns = (Turn*)host_realloc(launch->turns, capacity * sizeof(Turn));
+        if (!checked(launch, turns)) return;
+        launch->turns = turns;
+        launch->turn_capacity = capacity;
+    }
+    block->running_since = tick(launch);
+    launch->turns[launch->turn_count++] = {block->running_since, block->index};
+}
+
+inline void reset_threads(const Launch* launch, Block* block) {
+    LOOP (u32 index = 0; index < warp_count(launch); ++index) {
+        Warp* warp = block->warps + index;
+        warp->live = warp->ready = warp->lanes;
+        warp->waiting = 0;
+    }
+    LOOP (Thread *thread = block->threads, *end = thread + launch->threads_per_block; thread < end; ++thread) {
+        *(u32*)thread->frames = 0;
+        thread->fuel = FUEL;
+        thread->turns = thread->passed = thread->signal.time = 0;
+    }
+}
+
+// Starts the next block of the grid, after the running one in the ring.
+static __noinline__ void start_block(Launch* launch) {
+    Block* block = launch->spare_block ? launch->spare_block : create_block(launch);
+    launch->spare_block = nullptr;
+    if (!block) return;
+    block->index = launch->blocks_started++;
+    block->ctaid[0] = block->index % launch->nctaid[0];
+    block->ctaid[1] = block->index / launch->nctaid[0] % launch->nctaid[1];
+    block->ctaid[2] = block->index / launch->nctaid[0] / launch->nctaid[1];
+    block->live_warps = ~0u >> (32 - warp_count(launch));
+    block->next_warp = block->polled = block->spun = 0;
+    block->passed = 0;
+    block->looping = nullptr;
+    // Only arrivals that nobody waited for can be left over.
+    if (block->active_barriers) host_memset(block->barriers, 0, sizeof(block->barriers));
+    block->active_barriers = 0;
+    host_memset(block->shared_data + shared_bytes(launch), INHERITED, shared_bytes(launch));
+    reset_threads(launch, block);
+    block->previous = launch->running ? launch->running : block;
+    block->next = launch->running ? launch->running->next : block;
+    block->previous->next = block->next->previous = block;
+    switch_to(launch, block);
+    block->started = block->synced = launch->now;
+}
+
+inline void retire_block(Launch* launch, Block* block) {
+    block->previous->next = block->next;
+    block->next->previous = block->previous;
+    launch->running = nullptr;
+    launch->blocks_finished += 1;
+    free_block(launch->spare_block);
+    launch->spare_block = block;
+    if (block->next != block) switch_to(launch, block->next);
+}

@@ -1,0 +1,353 @@
+// The constants and records that the runtime, the translated kernels and Python share.
+// layout.py reads this file, so keep to one declaration a line, in the forms used here.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+// A global address is (slot << SLOT_SHIFT) + SLOT_MIDDLE + offset, so no overrun reaches another allocation.
+constexpr u64 SLOT_SHIFT = 40;
+constexpr u64 SLOT_MIDDLE = 1ull << 39;
+constexpr u64 SLOTS = 1ull << 18;
+constexpr u64 SHARED_SLOT = 1;
+constexpr u64 FUNCTION_SLOT = 2;
+constexpr u64 FIRST_ALLOCATION_SLOT = 16;
+
+// A shared address is (array << WINDOW_SHIFT) + WINDOW_MIDDLE + offset, which fits 32 bits.
+constexpr u64 WINDOW_SHIFT = 24;
+constexpr u64 WINDOW_MIDDLE = 1ull << 23;
+constexpr u64 MAX_SHARED_ARRAYS = 255;
+
+// A local address carries its array's bounds: LOCAL_MARK, start, end, then WINDOW_MIDDLE + offset.
+constexpr u64 LOCAL_MARK = 1ull << 62;
+constexpr u64 LOCAL_START_SHIFT = 43;
+constexpr u64 LOCAL_END_SHIFT = 24;
+constexpr u64 LOCAL_LIMIT = 1ull << 19;
+
+// Every byte of memory and of a register has a shadow byte, 0 if it is defined. Each of the low bits
+// stands for some origins of garbage in this launch, so shadows combine by OR. With INHERITED set, the
+// low bits number an origin from an earlier launch instead, and 0 there means never written.
+constexpr u64 ORIGIN_BITS = 6;
+constexpr u64 UNSET_VARIABLE = 1ull << 6;
+constexpr u64 INHERITED = 1ull << 7;
+constexpr u64 MAX_ORIGINS = 48;
+
+// An access is (site << SITE_SHIFT) + flags. Its stamp adds the thread and, on top, the logical time.
+constexpr u64 READS = 1;
+constexpr u64 WRITES = 2;
+constexpr u64 STRONG = 4;        // atomic, or part of a hand-made signal
+constexpr u64 BLOCK_SCOPED = 8;  // strong within its block only
+constexpr u64 REPEATED = 16;     // wrote the value that another thread had just written
+constexpr u64 SITE_SHIFT = 5;
+constexpr u64 THREAD_SHIFT = 18;
+constexpr u64 TICK = 1ull << 28;
+
+constexpr u64 MAX_ACCESS_BYTES = 32;
+constexpr u64 MAX_EXCHANGE_WORDS = 32;
+constexpr u64 BARRIERS = 16;
+constexpr u64 MAX_TURNS_OF_A_THREAD = 1ull << 29;
+
+// Why a translated function gave control back.
+enum Pause {
+    RETURNED,
+    EXITED,
+    OUT_OF_FUEL,
+    AT_WARP_OPERATION,
+    AT_BARRIER,
+    AT_PRINT,
+};
+
+// What the scheduler works out once for a warp. After EXCHANGE each lane reads the board itself.
+enum WarpOperation {
+    EXCHANGE,
+    SYNC_WARP,
+    CONVERGE,
+    BALLOT,
+    MATCH,
+    REDUCE_ADD,
+    REDUCE_MIN,
+    REDUCE_MAX,
+    REDUCE_AND,
+    REDUCE_OR,
+    REDUCE_XOR,
+};
+
+enum BarrierFlag {
+    SAME_INSTRUCTION = 1,
+    ARRIVE_ONLY = 2,
+    COUNTS_VOTES = 4,
+};
+
+enum FaultKind {
+    NO_FAULT,
+    OUT_OF_BOUNDS,
+    MISALIGNED,
+    READ_ONLY,
+    RACE,
+    UNDEFINED_BRANCH,
+    UNDEFINED_ADDRESS,
+    UNDEFINED_OPERAND,
+    DIFFERENT_BARRIERS,
+    SKIPPED_BARRIER,
+    SKIPPED_WARP_OPERATION,
+    BAD_BARRIER,
+    NOT_IN_MASK,
+    DEADLOCK,
+    ENDLESS_LOOP,
+    TOO_MANY_TURNS,
+    TRAP,
+    FAILED_ASSERT,
+    BAD_CALL,
+    STACK_OVERFLOW,
+    OUT_OF_MEMORY,
+};
+
+enum Status {
+    RUNNING,
+    FINISHED,
+    FAULTED,
+    PRINTING,
+};
+
+struct Block;
+struct Launch;
+struct Warp;
+
+// One allocation, or one shared array of one block.
+struct Region {
+    u64 start;
+    u64 size;
+    u8* data;
+    u8* shadow;
+    u32 writable;
+    u32 has_undefined;    // if 0, the shadow is all zeros
+    u64 written_in;       // the number of the last launch whose stores could reach it
+    // The rest lasts for one launch. A size of 0 sends every access down the slow path.
+    u64 unwatched_size;   // readable with no check but the bounds
+    u64 watched_size;     // has a history
+    u64 first_cell;
+    u64* writes;          // the history: stamps for each cell of 2^grain bytes
+    u64* other_writes;
+    u64* reads;
+    u64* other_reads;
+    u32 grain;
+    u32 was_read;
+    u32 got_garbage;
+    u32 touched;
+    Region* next_touched;
+};
+
+// Fences have made the accesses before `until` visible. The first of them ran at `since`.
+struct Publication {
+    u64 since;
+    u64 until;
+};
+
+// The latest signal that a thread has seen, and the address that it came through.
+struct Signal {
+    u64 time;
+    u64 address;
+};
+
+// A 32-bit register that is passed between threads.
+struct Word {
+    u32 value;
+    u32 shadow;
+};
+
+struct Thread {
+    u8 data[MAX_ACCESS_BYTES];    // the bytes to store, or the arguments for Python
+    u8 shadow[MAX_ACCESS_BYTES];  // the shadow to store, or the one just loaded
+    Launch* launch;
+    Block* block;
+    Warp* warp;
+    u64 identity;                 // index << THREAD_SHIFT
+    u8* frames;                   // where to resume, and registers, for each active call
+    u8* locals;                   // local memory, followed by its shadow
+    i64 fuel;                     // turns of loops left before the next thread runs
+    u64 turns;
+    u64 passed;                   // the `landmark`s that lie behind its last store
+    Signal signal;
+    u32 tid[3];
+    u32 index;
+    u32 passed_site;
+    u32 caller_site;              // the user's line, while a header's function runs
+    // What it waits for.
+    u32 site;
+    u32 instruction;              // equal for the threads that must meet
+    u32 operation;                // a WarpOperation, or BarrierFlags
+    u32 members;                  // a mask of lanes, or a count of threads
+    u32 detail;                   // a count of words, or the barrier's number
+    u32 group;                    // the lanes that met
+    u64 landmark;                 // one bit that stands for the instruction
+    Word result;
+    Publication published;        // to its own block
+    u64 polled_address;
+    u64 polled_value;
+};
+
+struct Warp {
+    Thread* threads;
+    u32 lanes;
+    u32 live;
+    u32 ready;
+    u32 waiting;                  // at warp operations
+    u64 synced;                   // when all its lanes last met at __syncwarp
+    u64 partly_synced;            // when some did; `known` is valid only if this is set
+    u64 known[1024];              // [32 * a + b]: lane a is ordered after lane b's accesses before this time
+    Word offered[1024];           // [32 * word + lane], for the operation that the lane waits at
+    Word board[1024];             // likewise, for the operation that has just completed
+};
+
+struct Barrier {
+    Thread* first;
+    u32 expected;                 // threads, or 0 for the whole block
+    u32 arrived;                  // in whole warps, as the hardware counts
+    u32 counted;                  // the mask of warps that are in `arrived` and wait
+    u32 voters;
+    Word votes;
+    Signal signal;
+    u32 waiting[32];
+};
+
+// Finds a repeating state, by Brent's method.
+struct CycleSearch {
+    u64 version;
+    u64 state;
+    u64 samples;
+    u64 period;
+    u64 sampled_at;
+    u64 found;
+};
+
+struct Block {
+    u64 synced;                   // when it started, or last met at a barrier
+    u64 running_since;
+    u64 started;
+    Region* shared;
+    u64 shared_count;
+    u64 index;
+    u32 ctaid[3];
+    u32 live_warps;
+    u32 next_warp;
+    u32 active_barriers;
+    u32 polled;                   // it has read something that another block may signal through
+    u32 spun;                     // in this round, a thread read the same signal twice
+    Thread* looping;              // the first thread to run out of fuel in this round
+    Thread* threads;
+    Warp* warps;
+    u8* shared_data;
+    u8* stacks;
+    u64 passed;                   // of its exited threads
+    Block* next;                  // in the ring of resident blocks
+    Block* previous;
+    CycleSearch cycle;
+    Barrier barriers[BARRIERS];
+};
+
+struct Fault {
+    u32 kind;
+    u32 access;
+    u64 block;
+    u32 thread;
+    u32 size;
+    u64 address;
+    u64 detail;
+    u64 other_block;
+    u32 other_thread;
+    u32 other_access;
+    Thread* culprit;
+};
+
+// A read that gave garbage. A size of 0 means a shuffle from the absent lane `address`.
+struct Origin {
+    u32 site;
+    u32 inherited;
+    u64 array;
+    u64 address;
+    u64 block;
+    u32 thread;
+    u32 size;
+};
+
+struct SharedArray {
+    u32 offset;
+    u32 size;
+};
+
+// From `since` until the next turn, this block ran.
+struct Turn {
+    u64 since;
+    u64 block;
+};
+
+// What is fixed about a translated kernel.
+struct Kernel {
+    u8* entry;
+    u64* variables;               // the addresses of the module's variables
+    SharedArray* shared_arrays;   // the last is the dynamic one
+    u32* steering_offsets;        // in the kernel's frame, of the registers that decide branches
+    u32 shared_count;
+    u32 steering_count;
+    u32 own_frame_bytes;
+    u32 frame_bytes;
+    u32 local_bytes;
+    u32 steered_by_memory;
+    u32 stores_anywhere;
+};
+
+struct Chunk {
+    Chunk* next;
+    u64 size;
+};
+
+// What outlives a launch.
+struct Machine {
+    Region* regions;
+    u64 now;
+    Chunk* spare_chunks;
+    u64 spare_bytes;
+};
+
+struct Launch {
+    // Set by Python.
+    Machine* machine;
+    Kernel* kernel;
+    u64 number;
+    u8* parameters;
+    u64 parameter_address;
+    u32 nctaid[3];
+    u32 ntid[3];
+    u32 dynamic_shared;
+    u32 threads_per_block;
+    // Kept by the runtime.
+    Region* regions;
+    u64 now;
+    u64 started;
+    u64 changed;                  // nonzero if a store has changed memory since the last round
+    u64 version;                  // grows whenever something happens that could end a wait
+    u64 version_work;
+    u64 work;
+    u64 clock;
+    u64 blocks;
+    u64 blocks_started;
+    u64 blocks_finished;
+    u64 blocks_cycling;
+    Block* running;
+    Block* spare_block;
+    Thread* printing;
+    Region* touched;
+    Chunk* chunks;
+    Publication* published;       // to the device: for each block, its threads' and then its own
+    Turn* turns;
+    u64 turn_count;
+    u64 turn_capacity;
+    u32 got_garbage;
+    u32 origin_count;
+    Fault fault;
+    u8 nowhere[MAX_ACCESS_BYTES]; // what a faulty load reads
+    Origin origins[MAX_ORIGINS];
+};

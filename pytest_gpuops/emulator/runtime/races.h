@@ -1,0 +1,156 @@
+// Keeps each region's history of accesses, and finds the pairs that race.
+//
+// A cell remembers two writes and two reads. The second of each is kept only while the two are unordered,
+// so any later access differs in thread from at least one. Cells start as wide as the first access to the
+// region and are split when a narrower one comes, so the check is exact to the byte.
+#pragma once
+
+#include "ordering.h"
+
+constexpr u32 COARSEST_GRAIN = 4;
+
+inline u64 cell_of(const Region* region, u64 address) { return (address >> region->grain) - region->first_cell; }
+
+// Starts the history, or splits its cells.
+static __noinline__ bool set_grain(Launch* launch, Region* region, u32 grain) {
+    u64 first_cell = region->start >> grain;
+    u64 cells = ((region->start + region->size - 1) >> grain) - first_cell + 1;
+    u64* stamps = take_stamps(launch, 4 * cells);
+    if (!stamps) return false;
+    if (region->writes) {
+        u64 old_cells = region->other_writes - region->writes;
+        LOOP (u32 row = 0; row < 4; ++row) {
+            LOOP (u64 cell = 0; cell < cells; ++cell) {
+                u64 stamp = region->writes[row * old_cells + cell_of(region, (first_cell + cell) << grain)];
+                if (stamp >= launch->started) stamps[row * cells + cell] = stamp;
+            }
+        }
+    }
+    region->writes = stamps;
+    region->other_writes = stamps + cells;
+    region->reads = stamps + 2 * cells;
+    region->other_reads = stamps + 3 * cells;
+    region->grain = grain;
+    region->first_cell = first_cell;
+    region->watched_size = region->size;
+    region->unwatched_size = 0;
+    return true;
+}
+
+// Only such a write can have left another in `other_writes` that still matters.
+inline bool may_have_company(u64 write) { return write & (STRONG | REPEATED); }
+
+template <bool Shared>
+inline bool write_is_settled(const Thread* thread, u64 write) {
+    if (write < (Shared ? thread->block->synced : thread->launch->started)) return true;
+    return !may_have_company(write) && plainly_ordered<Shared>(thread, write);
+}
+
+template <bool Shared>
+inline bool read_quickly(const Thread* thread, Region* region, u64 cell, u64 stamp) {
+    if (!write_is_settled<Shared>(thread, region->writes[cell])) return false;
+    u64* reads = plainly_ordered<Shared>(thread, region->reads[cell]) ? region->reads : region->other_reads;
+    reads[cell] = stamp;
+    return true;
+}
+
+template <bool Shared>
+inline bool may_write_quickly(const Thread* thread, const Region* region, u64 cell) {
+    if (!write_is_settled<Shared>(thread, region->writes[cell])) return false;
+    if (!region->was_read) return true;
+    return plainly_ordered<Shared>(thread, region->reads[cell]) &&
+           plainly_ordered<Shared>(thread, region->other_reads[cell]);
+}
+
+// One access to one region, on the slow path.
+struct Visit {
+    Thread* thread;
+    Region* region;
+    u64 address;
+    u32 size;
+    u32 access;
+    bool shared;
+
+    bool follows(u64 stamp) const {
+        return stamp < thread->launch->started || ordered(thread, stamp, address, shared);
+    }
+
+    bool in_block(u64 stamp) const { return block_of(thread, stamp) == thread->block->index; }
+
+    bool may_overlap(u64 stamp) const {
+        if (!(access & stamp & STRONG)) return false;
+        return !((access | stamp) & BLOCK_SCOPED) || stamp < thread->launch->started || in_block(stamp);
+    }
+
+    __noinline__ void require_after(u64 stamp) const {
+        if (may_overlap(stamp) || follows(stamp)) return;
+        if (Fault* fault = fail(thread, RACE, access)) {
+            fault->address = address;
+            fault->size = size;
+            fault->other_block = block_of(thread, stamp);
+            fault->other_thread = thread_of(stamp);
+            fault->other_access = access_of(stamp);
+        }
+    }
+
+    // Of several writes of one value, any one serves a reader. Only two are remembered, so a lane of
+    // the same warp is taken to be among the writers.
+    bool is_served_by(u64 write) const { return follows(write) || (same_warp(thread, write) && in_block(write)); }
+
+    void read(u64 cell) const {
+        u64 write = region->writes[cell];
+        if (!(write & REPEATED) || !(is_served_by(write) || is_served_by(region->other_writes[cell]))) {
+            require_after(write);
+            if (write & STRONG) require_after(region->other_writes[cell]);
+        }
+        u64* reads = follows(region->reads[cell]) ? region->reads : region->other_reads;
+        reads[cell] = stamp_now(thread, access);
+    }
+
+    void write(u64 cell, bool same_value) const {
+        u64 write = region->writes[cell];
+        u64& other = region->other_writes[cell];
+        bool has_company = may_have_company(write) && write >= thread->launch->started;
+        bool contended = !(access & STRONG) && (!follows(write) || ((write & REPEATED) && !follows(other)));
+        bool repeats = same_value && contended && !(write & STRONG);
+        if (!repeats) {
+            require_after(write);
+            if (has_company) require_after(other);
+            if (region->was_read) {
+                require_after(region->reads[cell]);
+                require_after(region->other_reads[cell]);
+            }
+        }
+        if ((repeats || (access & STRONG)) && (!has_company || follows(other))) other = write;
+        region->writes[cell] = stamp_now(thread, access) | (repeats ? REPEATED : 0);
+    }
+
+    bool prepare() const {
+        u32 grain = min(lowest_bit(size), COARSEST_GRAIN);
+        return (region->writes && region->grain <= grain) || set_grain(thread->launch, region, grain);
+    }
+};
+
+// A strong read of a strong write is a signal from the writer.
+inline void listen(const Visit& visit) {
+    u64 write = visit.region->writes[cell_of(visit.region, visit.address)];
+    u64 floor = visit.shared ? visit.thread->block->started : visit.thread->launch->started;
+    if ((write & STRONG) && write >= floor) receive(visit.thread->signal, {write / TICK * TICK + TICK, visit.address});
+}
+
+inline void note_read(const Visit& visit) {
+    if (!visit.prepare()) return;
+    if ((visit.access & STRONG) && (visit.access & READS)) listen(visit);
+    if (visit.access & WRITES) return;  // the first half of an atomic: its store does the checking
+    Region* region = visit.region;
+    region->was_read = true;
+    u64 first = cell_of(region, visit.address);
+    LOOP (u32 cell = 0; cell < visit.size >> region->grain; ++cell) visit.read(first + cell);
+}
+
+inline void note_write(const Visit& visit, bool same_value) {
+    if (!visit.prepare()) return;
+    u64 first = cell_of(visit.region, visit.address);
+    LOOP (u32 cell = 0; cell < visit.size >> visit.region->grain; ++cell) visit.write(first + cell, same_value);
+    if (visit.access & STRONG) tick(visit.thread->launch);
+}

@@ -1,0 +1,189 @@
+// The emulator's runtime. It is compiled to PTX by NVRTC and then translated, without checks, like any kernel,
+// so it needs no host compiler. One thread runs at a time, until it pauses.
+//
+// Blocks run one after another. A later block starts early only if all the resident ones wait for something.
+
+#include "blocks.h"
+#include "hangs.h"
+#include "warps.h"
+
+constexpr u64 WORK_BETWEEN_RETURNS = 1ull << 20;
+constexpr u64 WORK_TO_CONFIRM_A_HANG = 1ull << 24;
+// One looping thread gets most of the time, so that it reaches MAX_TURNS_OF_A_THREAD soon if it is endless.
+constexpr i64 FUEL_FOR_THE_FIRST = 256 * FUEL;
+// As on an H100.
+constexpr u64 MULTIPROCESSORS = 132;
+constexpr u32 BLOCKS_PER_MULTIPROCESSOR = 32;
+constexpr u32 WARPS_PER_MULTIPROCESSOR = 64;
+
+static __noinline__ void refuel(Launch* launch, Block* block, Thread* thread) {
+    bool is_first = !block->looping;
+    if (is_first) block->looping = thread;
+    thread->fuel = is_first && !block->spun ? FUEL_FOR_THE_FIRST : FUEL;
+    launch->work += thread->fuel;
+    if (thread->turns > MAX_TURNS_OF_A_THREAD) gpuops_fail(thread, TOO_MANY_TURNS, thread->site, 0);
+    if (!block->spun) thread->turns += thread->fuel;
+}
+
+// Runs each ready lane to its next pause. Returns false if Python is needed first.
+inline bool run_lanes(Launch* launch, Block* block, Warp* warp, u32& postponed) {
+    u8* entry = launch->kernel->entry;
+    FOR_EACH_BIT(lane, warp->ready) {
+        Thread* thread = warp->threads + lane;
+        u32 bit = 1u << lane;
+        u32 pause = host_resume(entry, thread, thread->frames);
+        if (launch->fault.kind) return false;
+        if (pause == AT_WARP_OPERATION) {
+            warp->waiting |= bit;
+        } else if (pause <= EXITED) {
+            warp->live &= ~bit;
+            block->passed |= thread->passed;
+            launch->work += max(FUEL - thread->fuel, 0ll);
+        } else if (pause == AT_BARRIER) {
+            arrive(block, thread);
+        } else if (pause == OUT_OF_FUEL) {
+            refuel(launch, block, thread);
+            postponed |= bit;
+        } else {
+            launch->printing = thread;
+            warp->ready = (warp->ready & -bit) | postponed;
+            return false;
+        }
+    }
+    return true;
+}
+
+inline bool run_warp(Launch* launch, Block* block, u32 index) {
+    Warp* warp = block->warps + index;
+    u32 postponed = 0;
+    LOOP (; warp->ready && !postponed;) {
+        launch->work += 32;
+        if (!run_lanes(launch, block, warp, postponed)) return false;
+        warp->ready = postponed | (warp->waiting ? complete_warp_operations(launch, warp) : 0);
+    }
+    if (!warp->live) block->live_warps &= ~(1u << index);
+    settle_barriers(launch, block, index);
+    return !launch->fault.kind;
+}
+
+inline bool can_run(const Block* block) {
+    FOR_EACH_BIT(index, block->live_warps) {
+        if (block->warps[index].ready) return true;
+    }
+    return false;
+}
+
+// Names a waiting thread and, if there is one, a thread that it waits for.
+static __noinline__ void report_deadlock(Block* block) {
+    Warp* warp = block->warps + lowest_bit(block->live_warps);
+    FOR_EACH_BIT(index, block->live_warps) {
+        if (block->warps[index].waiting && !warp->waiting) warp = block->warps + index;
+    }
+    Thread* waiter = warp->threads + lowest_bit(warp->waiting ? warp->waiting : warp->live);
+    Thread* other = waiter;
+    if (warp->waiting) {
+        u32 missing = waiter->members & warp->live & ~companions(warp, waiter, warp->waiting);
+        other = warp->threads + lowest_bit(missing);
+    } else {
+        FOR_EACH_BIT(index, block->live_warps) {
+            FOR_EACH_BIT(lane, block->warps[index].live) {
+                Thread* thread = block->warps[index].threads + lane;
+                if (other == waiter && thread->detail != waiter->detail) other = thread;
+            }
+        }
+    }
+    fail_with_other(waiter, DEADLOCK, other, other->site);
+    waiter->launch->fault.detail = warp->waiting ? waiter->members : 0;
+}
+
+inline bool has_room_for_a_block(const Launch* launch) {
+    u64 room = MULTIPROCESSORS * min(BLOCKS_PER_MULTIPROCESSOR, WARPS_PER_MULTIPROCESSOR / warp_count(launch));
+    return launch->blocks_started < launch->blocks && launch->blocks_started - launch->blocks_finished < room;
+}
+
+// After a round in which some thread was still looping: go on, try another block, or give up.
+static __noinline__ void watch_loops(Launch* launch, Block* block) {
+    Thread* looping = block->looping;
+    bool idle = block->spun && !launch->changed;
+    if (launch->changed && launch->kernel->steered_by_memory) note_progress(launch);
+    launch->changed = block->spun = 0;
+    block->looping = nullptr;
+    if (!is_cycling(launch, block) && !idle) return;
+    bool is_newest = block->index + 1 == launch->blocks_started || block->next == block;
+    if (block->polled && has_room_for_a_block(launch) && (is_newest || block->cycle.found)) {
+        note_progress(launch);
+        start_block(launch);
+        return;
+    }
+    bool all_cycling = launch->blocks_cycling == launch->blocks_started - launch->blocks_finished;
+    if (all_cycling && launch->work - launch->version_work > WORK_TO_CONFIRM_A_HANG) {
+        gpuops_fail(looping, ENDLESS_LOOP, looping->site, block->polled);
+    } else {
+        switch_to(launch, block->next);
+    }
+}
+
+inline void end_round(Launch* launch, Block* block) {
+    block->next_warp = 0;
+    if (!block->live_warps) {
+        note_progress(launch);
+        retire_block(launch, block);
+    } else if (!can_run(block)) {
+        report_deadlock(block);
+    } else if (block->looping) {
+        watch_loops(launch, block);
+    }
+}
+
+inline void begin(Launch* launch) {
+    Machine* machine = launch->machine;
+    if (machine->now >> 62) {  // long before time can wrap, forget all stamps and start again
+        free_spare_stamps(machine);
+        machine->now = 0;
+    }
+    launch->regions = machine->regions;
+    launch->now = machine->now;
+    launch->started = tick(launch);
+    launch->blocks = (u64)launch->nctaid[0] * launch->nctaid[1] * launch->nctaid[2];
+    launch->version = 1;
+}
+
+// Does a bounded amount of work, so that Python can handle Ctrl-C. Returns a Status.
+EXPORT u32 gpuops_run(Launch* launch) {
+    if (!launch->started) begin(launch);
+    launch->printing = nullptr;
+    LOOP (u64 limit = launch->work + WORK_BETWEEN_RETURNS; launch->work < limit && !launch->fault.kind;) {
+        Block* block = launch->running;
+        if (!block) {
+            if (launch->blocks_started == launch->blocks) return FINISHED;
+            start_block(launch);
+        } else if (block->next_warp == warp_count(launch)) {
+            end_round(launch, block);
+        } else if (!block->warps[block->next_warp].ready || run_warp(launch, block, block->next_warp)) {
+            block->next_warp += 1;
+        } else if (launch->printing) {
+            return PRINTING;
+        }
+    }
+    return launch->fault.kind ? FAULTED : RUNNING;
+}
+
+EXPORT void gpuops_end(Launch* launch) {
+    LOOP (; launch->running;) {
+        Block* block = launch->running;
+        launch->running = block->next == block ? nullptr : block->next;
+        block->previous->next = block->next;
+        block->next->previous = block->previous;
+        free_block(block);
+    }
+    free_block(launch->spare_block);
+    LOOP (Region* region = launch->touched; region; region = region->next_touched) {
+        region->unwatched_size = region->watched_size = 0;
+        region->writes = nullptr;
+        region->was_read = region->got_garbage = region->touched = false;
+    }
+    give_back_stamps(launch);
+    host_free(launch->published);
+    host_free(launch->turns);
+    if (launch->started) launch->machine->now = launch->now;
+}

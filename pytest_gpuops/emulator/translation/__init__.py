@@ -1,0 +1,1 @@
+"""Translates PTX functions to LLVM IR."""

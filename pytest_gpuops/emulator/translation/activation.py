@@ -1,0 +1,123 @@
+"""One function of a kernel as a resumable state machine: its frame, its local memory and its pauses."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
+
+from llvmlite import ir
+
+from ..ptx.syntax import Function, Immediate, Instruction, Register, Variable, lay_out, round_up
+from ..runtime.layout import layout
+from .analysis import Analysis
+from .code import I32, I64, POINTER, Code, Value
+from .facts import ENTRY
+from .flow import Flow
+from .linkage import Linkage
+from .registers import Registers
+from .sites import Sites
+
+_SIGNATURE = ir.FunctionType(I32, [POINTER, POINTER, I32])
+_LOCAL_ALIGNMENT = 32
+
+
+class KernelContext:
+    """What the functions of one kernel share."""
+
+    def __init__(self, linkage: Linkage) -> None:
+        self.linkage = linkage
+        self.module = ir.Module()
+        self.sites = Sites(linkage.unit.files)
+        self.serial_numbers: Iterator[int] = count(1)
+        self.takes_parameter_address = False
+        self.activations = {
+            function: Activation(self, function, number) for number, function in enumerate(linkage.callees)
+        }
+
+
+class Activation:
+    """The IR function takes the thread, its own frame and the offset of its local memory, and returns a `Pause`."""
+
+    def __init__(self, context: KernelContext, function: Function, number: int) -> None:
+        self.context = context
+        self.function = function
+        self.entry = ir.Function(context.module, _SIGNATURE, ENTRY if function.is_kernel else f"function{number}")
+        self.entry.linkage = "" if function.is_kernel else "internal"
+        self.entry.attributes.add("nounwind")
+        self.thread, self.frame, self.local_base = self.entry.args
+        self.code = code = Code(self.entry.append_basic_block())
+        self.flow = Flow(function)
+        self.analysis = Analysis(function, self.flow)
+        tracked = self.analysis.may_be_undefined
+        self.registers = Registers(code, self.flow, lambda offset: code.at(self.frame, offset), tracked)
+
+        # Known only after translation, yet needed by calls, which may be recursive.
+        self._frame_bytes = ir.GlobalVariable(context.module, I64, f"frame_bytes{number}")
+        self._frame_bytes.linkage, self._frame_bytes.global_constant = "internal", True
+
+        signature = [] if function.is_kernel else [*function.results, *function.parameters]
+        own = [variable for variable in function.variables if variable.space in ("local", "param")]
+        self.local_offsets, end = lay_out([*signature, *own])
+        self.local_bytes = round_up(end, _LOCAL_ALIGNMENT)
+        self._depots, self._array_starts = _find_local_arrays(self.flow.instructions)
+
+        self.start = code.append_basic_block()
+        self._dispatch = code.switch(code.read(self.frame, I32), self.start)
+        self._resume_numbers: dict[Value, int] = {}
+        code.position_at_end(self.start)
+
+    def finish(self) -> None:
+        self._frame_bytes.initializer = I64(self.registers.frame_bytes)
+
+    def frame_bytes(self, code: Code) -> Value:
+        return code.load(self._frame_bytes)
+
+    def resume_at(self, label: Value) -> None:
+        """Make the next call of this function, for this thread, go to `label`."""
+        if label not in self._resume_numbers:
+            self._resume_numbers[label] = len(self._resume_numbers) + 1
+            self._dispatch.add_case(self._resume_numbers[label], label)
+        self.code.write(self.frame, I32(self._resume_numbers[label]))
+
+    def launch_field(self, name: str, index: int = 0) -> Value:
+        return self.code.get(self.code.get(self.thread, "Thread.launch"), f"Launch.{name}", index)
+
+    def kernel_field(self, name: str) -> Value:
+        return self.code.get(self.launch_field("kernel"), f"Kernel.{name}")
+
+    def local_memory(self, offset: int) -> tuple[Value, Value]:
+        """Pointers to the data and to the shadow at an offset from this call's local memory."""
+        code = self.code
+        data = code.at(code.get(self.thread, "Thread.locals"), code.add(self.local_base, I32(offset)))
+        return data, code.at(data, self.kernel_field("local_bytes"))
+
+    def local_address(self, variable: Variable, offset: int = 0, *, whole: bool = True) -> Value:
+        """An address that carries the bounds of the variable, or of the array in it that holds `offset`."""
+        starts = [0] if whole else self._array_starts[variable]
+        place = max(bisect_right(starts, offset), 1)
+        start, end = [*starts, variable.size][place - 1 : place + 1]
+        shifts = {layout.LOCAL_START_SHIFT: start, layout.LOCAL_END_SHIFT: end, 0: offset}
+        address = sum(self.local_offsets[variable] + part << shift for shift, part in shifts.items())
+        every_part = I64(sum(1 << shift for shift in shifts))
+        moved = self.code.mul(self.code.zext(self.local_base, I64), every_part)
+        return self.code.add(moved, I64(layout.LOCAL_MARK + layout.WINDOW_MIDDLE + address))
+
+    def array_address(self, base: object, offset: int) -> Value | None:
+        """The address `base + offset`, bounded by its own array, if `base` is a stack pointer."""
+        return self.local_address(self._depots[base], offset, whole=False) if base in self._depots else None
+
+
+def _find_local_arrays(instructions: list[Instruction]) -> tuple[dict[object, Variable], dict[Variable, list[int]]]:
+    """NVRTC puts all local arrays in one "depot", and takes each one's address as `add.u64 a, %SP, start`."""
+    depots: dict[object, Variable] = {}
+    starts: dict[Variable, set[int]] = defaultdict(lambda: {0})
+    for step in instructions:
+        match step.opcode, step.operands:
+            case "mov", (Register(name="%SPL") as pointer, Variable(space="local") as depot):
+                depots[pointer] = depot
+            case "cvta", (Register(name="%SP") as pointer, source) if source in depots:
+                depots[pointer] = depots[source]
+            case "add", (_, source, Immediate(value=int(start))) if source in depots and "u64" in step.modifiers:
+                if 0 <= start < depots[source].size:
+                    starts[depots[source]].add(start)
+    return depots, {depot: sorted(starts[depot]) for depot in depots.values()}

@@ -1,0 +1,133 @@
+"""Translates a kernel, and the device functions that it calls, with all checks."""
+
+from llvmlite import ir
+
+from ...errors import Unsupported
+from ..instructions import THREAD_INSTRUCTIONS, VALUE_INSTRUCTIONS
+from ..ptx.syntax import Function, Immediate
+from ..runtime.layout import layout
+from .activation import Activation, KernelContext
+from .code import I32, I64, Value
+from .definedness import exact_shadow
+from .facts import RECURSION_BYTES, KernelFacts
+from .flow import BasicBlock
+from .function import FunctionTranslator
+from .linkage import Linkage
+from .operation import Operation
+from .shadows import exact
+from .thread_operation import ThreadOperation
+
+
+def translate_kernel(linkage: Linkage) -> tuple[ir.Module, KernelFacts]:
+    context = KernelContext(linkage)
+    for activation in context.activations.values():
+        _ThreadFunction(activation).translate()
+    return context.module, _facts(context)
+
+
+def _facts(context: KernelContext) -> KernelFacts:
+    linkage = context.linkage
+    kernel = context.activations[linkage.kernel]
+    frame_bytes, local_bytes = _stack_bytes(context, linkage.kernel, {})
+    if local_bytes >= layout.LOCAL_LIMIT:
+        raise Unsupported(f"{linkage.kernel.name} needs {local_bytes} bytes of local memory a thread, too many to run.")
+    steered_by_memory = kernel.analysis.steered_by_memory or len(context.activations) > 1
+    steering = kernel.analysis.steering(through_memory=steered_by_memory)
+    roots = {root for activation in context.activations.values() for root in activation.analysis.stored_through}
+    named = [root for root in roots if root]
+    parameters, variables = linkage.parameter_offsets, linkage.variable_numbers
+    offsets = {parameters[source] + offset for source, offset in named if source in parameters}
+    return KernelFacts(
+        sites=context.sites.texts,
+        own_frame_bytes=kernel.registers.frame_bytes,
+        frame_bytes=frame_bytes,
+        local_bytes=local_bytes,
+        steering_offsets=[offset for register, offset in kernel.registers.offsets.items() if register in steering],
+        steered_by_memory=steered_by_memory,
+        takes_parameter_address=context.takes_parameter_address,
+        stores_anywhere=None in roots,
+        stored_parameters=sorted(offset for offset in offsets if offset + 8 <= linkage.parameter_bytes),
+        stored_variables=sorted({variables[source] for source, _ in named if source in variables}),
+    )
+
+
+def _stack_bytes(context: KernelContext, function: Function, known: dict[Function, tuple[int, int]]) -> tuple[int, int]:
+    """The most that a call can need of frames and of local memory."""
+    if function not in known:
+        known[function] = (RECURSION_BYTES, RECURSION_BYTES)  # what a call back to this function will see
+        needs = [(0, 0), *(_stack_bytes(context, callee, known) for callee in context.linkage.callees[function])]
+        activation = context.activations[function]
+        frames, local = map(max, zip(*needs, strict=True))
+        known[function] = (activation.registers.frame_bytes + frames, activation.local_bytes + local)
+    return known[function]
+
+
+class _ThreadFunction(FunctionTranslator):
+    def __init__(self, activation: Activation) -> None:
+        super().__init__(activation.code, activation.flow, activation.registers)
+        self._activation = activation
+
+    def translate(self) -> None:
+        activation, code = self._activation, self.code
+        first = self.flow.blocks[0]
+        for variable, offset in activation.local_offsets.items():
+            if variable.space == "local":
+                code.fill(activation.local_memory(offset)[1], layout.INHERITED, variable.size)
+        for register in self.flow.unset_registers:
+            size = max(register.bits // 8, 1)
+            unset = ir.IntType(8 * size)(int.from_bytes(bytes([layout.UNSET_VARIABLE] * size)))
+            self.registers.assign(register, ir.IntType(register.bits)(0), exact(unset))
+        self.registers.save(first.live_in)
+        # A call counts as the turn of a loop, since recursion too can go on for ever.
+        code.branch(self.labels[first] if activation.function.is_kernel else self._turn(first, first))
+        self.translate_blocks()
+        activation.finish()
+
+    def operation(self, block: BasicBlock, position: int) -> ThreadOperation:
+        return ThreadOperation(self._activation, block, position)
+
+    def execute(self, block: BasicBlock, position: int) -> None:
+        op = self.operation(block, position)
+        if (address := self._array_address(op)) is not None:
+            op.write(0, address)
+            return
+        if thread_handler := THREAD_INSTRUCTIONS.find(op):
+            thread_handler(op)
+        elif value_handler := VALUE_INSTRUCTIONS.find(op):
+            shadow = exact_shadow(self.operation(block, position))
+            value_handler(op)
+            if shadow is not None:
+                (result,) = op.instruction.writes
+                self.registers.assign(result, self.registers.value(result), shadow)
+        else:
+            raise op.refuse()
+        op.finish()
+
+    def _array_address(self, op: Operation) -> Value | None:
+        match op.instruction.name, op.instruction.operands:
+            case "add.u64", (_, base, Immediate(value=int(offset))):
+                return self._activation.array_address(base, offset)
+        return None
+
+    def decide(self, block: BasicBlock, op: Operation, value: Value) -> Value:
+        self.operation(block, len(block.instructions) - 1).require_defined(op.inputs, layout.UNDEFINED_BRANCH)
+        return value
+
+    def label(self, source: BasicBlock, target: BasicBlock) -> Value:
+        is_loop = target.index <= source.index and self.flow.reaches(target, source)
+        return self._turn(source, target) if is_loop else self.labels[target]
+
+    def _turn(self, source: BasicBlock, target: BasicBlock) -> Value:
+        """A block that spends fuel on the way to `target`, so that no loop keeps the processor."""
+        code, thread = self.code, self._activation.thread
+        resume, turn = code.block, code.append_basic_block()
+        code.position_at_end(turn)
+        fuel = code.sub(code.get(thread, "Thread.fuel"), I64(1))
+        code.set(thread, "Thread.fuel", fuel)
+        with code.when(code.icmp_signed("<", fuel, I64(0)), likely=False):
+            code.set(thread, "Thread.site", self.operation(source, len(source.instructions) - 1).site)
+            self._activation.resume_at(self.labels[target])
+            code.ret(I32(layout.OUT_OF_FUEL))
+        code.branch(self.labels[target])
+        code.position_at_end(resume)
+        return turn

@@ -1,0 +1,70 @@
+"""Keeps PTX registers as IR values within a basic block, and in the call's frame between blocks."""
+
+from collections.abc import Callable, Container
+
+from llvmlite import ir
+
+from ..ptx.syntax import Register, round_up
+from .code import Code, Value
+from .flow import Flow
+from .shadows import DEFINED, Shadow, exact
+
+_WORD = 8
+
+
+class Registers:
+    def __init__(self, code: Code, flow: Flow, place: Callable[[int], Value], tracked: Container[Register]) -> None:
+        """`place` turns an offset in the frame into a pointer. Only `tracked` registers have shadows."""
+        self._code = code
+        self._flow = flow
+        self._place = place
+        self._tracked = tracked
+        self._values: dict[Register, Value] = {}
+        self._shadows: dict[Register, Shadow] = {}
+        self._unsaved: dict[Register, None] = {}
+        self.offsets: dict[Register, int] = {}
+        self.frame_bytes = _WORD  # the first word says where to resume
+
+    def value(self, register: Register) -> Value:
+        if register not in self._values:
+            stored = self._code.read(self._slot(register), _stored_type(register))
+            self._values[register] = self._code.resize(stored, register.bits)
+        return self._values[register]
+
+    def shadow(self, register: Register) -> Shadow:
+        if register not in self._tracked:
+            return DEFINED
+        if register not in self._shadows:
+            self._shadows[register] = exact(self._code.read(self._slot(register, shadow=True), _stored_type(register)))
+        return self._shadows[register]
+
+    def assign(self, register: Register, value: Value, shadow: Shadow) -> None:
+        self._values[register] = value
+        self._shadows[register] = shadow
+        self._unsaved[register] = None
+
+    def save(self, live: int) -> None:
+        """Write the changed registers that are in the mask `live` to the frame."""
+        code = self._code
+        for register in [register for register in self._unsaved if self._flow.mask([register]) & live]:
+            del self._unsaved[register]
+            code.write(self._slot(register), code.resize(self._values[register], _stored_type(register).width))
+            if register in self._tracked:
+                code.write(self._slot(register, shadow=True), self._shadows[register].bytes(code, register.bits))
+
+    def forget(self) -> None:
+        """Call at each point that control can reach from elsewhere."""
+        self._values.clear()
+        self._shadows.clear()
+        self._unsaved.clear()
+
+    def _slot(self, register: Register, *, shadow: bool = False) -> Value:
+        size = _stored_type(register).width // 8
+        if register not in self.offsets:
+            self.offsets[register] = self.frame_bytes
+            self.frame_bytes += round_up(size * (2 if register in self._tracked else 1), _WORD)
+        return self._place(self.offsets[register] + size * shadow)
+
+
+def _stored_type(register: Register) -> ir.IntType:
+    return ir.IntType(max(register.bits, 8))

@@ -1,0 +1,52 @@
+"""Numbers the lines of the user's source that instructions come from."""
+
+import re
+from pathlib import PurePath
+
+from ...errors import Unsupported
+from ..ptx.syntax import Instruction, Location
+from ..runtime.layout import layout
+
+_LIBRARY = re.compile(
+    r"-packages/nvidia/|^/(usr/local|opt)/cuda[^/]*/|/targets/[^/]+/include/|/pytest_gpuops/compiler/|^__nv_nvrtc"
+)
+_MAX_SITES = 1 << layout.THREAD_SHIFT - layout.SITE_SHIFT
+
+
+class Sites:
+    def __init__(self, files: dict[int, str]) -> None:
+        self._user_files = {number: path for number, path in files.items() if not _LIBRARY.search(path)}
+        self._numbers = {"an unknown line": 0}
+        self._described: dict[Location | None, str | None] = {}
+
+    @property
+    def texts(self) -> list[str]:
+        return list(self._numbers)
+
+    def describe(self, location: Location | None) -> str | None:
+        """The innermost line of the user's, with the lines that it was inlined at. None if there is none."""
+        if location not in self._described:
+            lines = []
+            frame = location
+            while frame is not None:
+                if frame.line and frame.file in self._user_files:
+                    lines.append(f"{self._user_files[frame.file]}:{frame.line}")
+                frame = frame.inlined_at
+            callers = [PurePath(line).name for line in list(dict.fromkeys(lines))[1:]]
+            called = f" (called from {', '.join(callers)})" if callers else ""
+            self._described[location] = lines[0] + called if lines else None
+        return self._described[location]
+
+    def number(self, location: Location | None) -> int:
+        """0 if the location has no line of the user's."""
+        text = self.describe(location)
+        number = self._numbers.setdefault(text, len(self._numbers)) if text else 0
+        if number >= _MAX_SITES:
+            raise Unsupported(f"The emulator cannot follow a kernel of over {_MAX_SITES} lines. Run it with --gpu.")
+        return number
+
+    def refusal(self, instruction: Instruction, what: str) -> Unsupported:
+        where = self.describe(instruction.location) or f"line {instruction.ptx_line} of the PTX"
+        return Unsupported(
+            f"{where}: the emulator does not support {what}, so this kernel was not checked. Run it with --gpu."
+        )

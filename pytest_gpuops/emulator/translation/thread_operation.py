@@ -1,0 +1,248 @@
+"""What a handler is given if its instruction touches memory, the thread's state or other threads."""
+
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from ..ptx.syntax import Address, Name, Operand, Variable, registers_in
+from ..runtime.layout import layout
+from .activation import Activation
+from .code import I32, I64, POINTER, VOID, Code, Value
+from .flow import BasicBlock
+from .linkage import function_address
+from .operation import U64, Operation
+from .shadows import DEFINED, Shadow, exact
+from .special import special_register
+
+SHARED_BASE = layout.SHARED_SLOT << layout.SLOT_SHIFT
+_SPACES = {
+    "global": "global",
+    "const": "global",
+    "shared": "shared",
+    "shared::cta": "shared",
+    "local": "local",
+    "param": "param",
+    "param::entry": "param",
+    "param::func": "param",
+}
+_QUICK_SIZES = (1, 2, 4, 8, 16)
+
+
+class Tracked(NamedTuple):
+    """An integer with its definedness."""
+
+    value: Value
+    shadow: Shadow = DEFINED
+
+
+class Board:
+    """The words that the lanes of a warp have offered. It is valid until the thread's next pause."""
+
+    def __init__(self, code: Code, thread: Value) -> None:
+        self._code = code
+        self._words = code.field(code.get(thread, "Thread.warp"), "Warp.board")
+
+    def word(self, lane: Value, index: int | Value) -> Tracked:
+        """Both arguments are i32 and must be in range."""
+        code = self._code
+        word = _word_pointer(code, self._words, lane, I32(index) if isinstance(index, int) else index)
+        return Tracked(code.get(word, "Word.value"), exact(code.get(word, "Word.shadow")))
+
+
+class ThreadOperation(Operation):
+    def __init__(self, activation: Activation, block: BasicBlock, position: int) -> None:
+        super().__init__(block.instructions[position], activation.code, activation.registers, activation.context.sites)
+        self.activation = activation
+        self.thread = activation.thread
+        self._block = block
+        self._position = position
+
+    def symbol(self, symbol: Name | Variable) -> Value:
+        activation = self.activation
+        linkage = activation.context.linkage
+        if isinstance(symbol, Name):
+            if symbol.text in linkage.unit.functions:
+                return I64(function_address(linkage.unit, symbol.text))
+            if (value := special_register(activation, symbol.text)) is not None:
+                return value
+            raise self.refuse(f"`{symbol.text}` in the instruction `{self.instruction.name}`")
+        if symbol in activation.local_offsets:
+            return activation.local_address(symbol)
+        if symbol in linkage.parameter_offsets:
+            activation.context.takes_parameter_address = True
+            return self.code.add(activation.launch_field("parameter_address"), I64(linkage.parameter_offsets[symbol]))
+        if symbol.space == "shared":
+            return I64(linkage.shared_address(symbol))
+        if symbol not in linkage.variable_numbers:
+            raise self.refuse(f"the {symbol.space} variable `{symbol.name}` outside a function")
+        return self.code.read(activation.kernel_field("variables"), I64, 8 * linkage.variable_numbers[symbol])
+
+    def tracked(self, which: int | Operand, bits: int) -> Tracked:
+        """Read an operand's bit pattern together with its shadow."""
+        return Tracked(self.read_bits(which, bits), self.shadow(which, bits))
+
+    @property
+    def lane(self) -> Value:
+        return self.code.and_(self.code.get(self.thread, "Thread.index"), I32(31))
+
+    @property
+    def site(self) -> Value:
+        """The number of the user's line, as an i32."""
+        number = self._sites.number(self.instruction.location)
+        if number or self.activation.function.is_kernel:
+            return I32(number)
+        return self.code.get(self.thread, "Thread.caller_site")
+
+    def fail(self, fault: int, detail: Value | None = None) -> None:
+        """Record a `FaultKind`. The launch stops at the thread's next pause."""
+        detail = I64(0) if detail is None else self.code.resize(detail, 64)
+        self.code.external("gpuops_fail", VOID, self.thread, I32(fault), self.site, detail)
+
+    def require_defined(self, shadow: Shadow, fault: int = layout.UNDEFINED_OPERAND) -> None:
+        if shadow:
+            summary = shadow.summary(self.code)
+            with self.code.when(self.code.nonzero(summary), likely=False):
+                self.fail(fault, summary)
+
+    def take_space(self) -> str:
+        """ "global", "shared", "local", "param" or, if the instruction names none, "generic"."""
+        return _SPACES.get(self.take(*_SPACES) or "", "generic")
+
+    def address(self, position: int, space: str) -> Value:
+        """Read an operand in brackets as a generic address, which must be defined."""
+        operand = self.operand(position)
+        if not isinstance(operand, Address):
+            raise self.invalid(f"needs an address as operand {position + 1}")
+        for register in registers_in(operand):
+            self.require_defined(self.registers.shadow(register), layout.UNDEFINED_ADDRESS)
+        address = self.activation.array_address(operand.base, operand.offset) or self.read(operand, U64)
+        return self.to_generic(address, space)
+
+    def to_generic(self, address: Value, space: str) -> Value:
+        if space != "shared":
+            return address
+        return self.code.or_(self.code.zext(self.code.resize(address, 32), I64), I64(SHARED_BASE))
+
+    def load(self, address: Value, space: str, bits: int, count: int = 1, flags: int = layout.READS) -> list[Tracked]:
+        """One checked, aligned access for `count` consecutive integers."""
+        data = self._access("load", address, space, bits * count // 8, flags)
+        return self.unpack(data, self.code.field(self.thread, "Thread.shadow"), bits, count)
+
+    def store(self, address: Value, space: str, values: Sequence[Tracked], flags: int = layout.WRITES) -> None:
+        """One checked, aligned access for consecutive integers of one width."""
+        code = self.code
+        self._note_work()
+        self.pack(code.field(self.thread, "Thread.data"), code.field(self.thread, "Thread.shadow"), values)
+        self._access("store", address, space, len(values) * values[0].value.type.width // 8, flags)
+
+    def unpack(self, data: Value, shadow: Value | None, bits: int, count: int) -> list[Tracked]:
+        kind, read = ir.IntType(bits), self.code.read
+        return [
+            Tracked(read(data, kind, offset), DEFINED if shadow is None else exact(read(shadow, kind, offset)))
+            for offset in range(0, count * bits // 8, bits // 8)
+        ]
+
+    def pack(self, data: Value, shadow: Value, values: Sequence[Tracked]) -> None:
+        for place, tracked in enumerate(values):
+            bits = tracked.value.type.width
+            self.code.write(data, tracked.value, place * bits // 8)
+            self.code.write(shadow, tracked.shadow.bytes(self.code, bits), place * bits // 8)
+
+    def _access(self, action: str, address: Value, space: str, size: int, flags: int) -> Value:
+        if size.bit_count() != 1 or size > layout.MAX_ACCESS_BYTES:
+            raise self.refuse()
+        result = POINTER if action == "load" else VOID
+        site = self.site
+        if isinstance(site, ir.Constant):
+            access = I32(site.constant << layout.SITE_SHIFT | flags)
+        else:
+            access = self.code.or_(self.code.shl(site, I32(layout.SITE_SHIFT)), I32(flags))
+        if flags & layout.STRONG or size not in _QUICK_SIZES:
+            return self.code.external(f"gpuops_{action}", result, self.thread, address, I32(size), access)
+        space = "generic" if space == "param" else space
+        return self.code.external(f"gpuops_{action}_{space}_{size}", result, self.thread, address, access)
+
+    def _note_work(self) -> None:
+        """Remember a store that lies after a barrier, to tell a thread that went round it from one that left."""
+        location = self.instruction.location
+        # Line 0 marks code that the compiler has merged, perhaps with that of an early return.
+        if location and location.line and (behind := self.activation.analysis.landmarks_behind(self._block)):
+            self.code.set(self.thread, "Thread.passed", behind)
+            self.code.set(self.thread, "Thread.passed_site", self.site)
+
+    def fence(self, *, whole_device: bool) -> None:
+        self.code.external("gpuops_fence", VOID, self.thread, I32(int(whole_device)))
+
+    def save_registers(self) -> None:
+        """Put in the frame what this instruction and the later ones still need."""
+        flow = self.activation.flow
+        later = flow.live_before(self._block.instructions[self._position + 1 :], self._block.live_out)
+        self.registers.save(later & ~flow.mask(self.instruction.writes) | flow.mask(self.instruction.reads))
+
+    def continue_at_resume_point(self, pause: int | None) -> None:
+        """Begin the code that the thread resumes at, after pausing now unless `pause` is None."""
+        label = self.code.append_basic_block()
+        self.save_registers()
+        self.activation.resume_at(label)
+        if pause is None:
+            self.code.branch(label)
+        else:
+            self.code.ret(I32(pause))
+        self.code.position_at_end(label)
+        self.registers.forget()
+        self.inputs = DEFINED
+
+    def pause(self, reason: int) -> None:
+        """Give control to the scheduler. No IR value survives this: read the operands again afterwards."""
+        self.code.set(self.thread, "Thread.site", self.site)
+        self.continue_at_resume_point(reason)
+
+    def wait(self, reason: int, operation: int, members: Value, detail: Value, *, same_instruction: bool) -> None:
+        """Pause until other threads arrive: at this very instruction, or else at any of the same name."""
+        serial = next(self.activation.context.serial_numbers)
+        identity = serial if same_instruction else zlib.crc32(self.instruction.name.encode()) | 1 << 31
+        landmark = self.activation.analysis.landmarks.get(self._block, 0)
+        request = {"operation": operation, "members": members, "detail": detail, "instruction": identity}
+        for name, value in {**request, "landmark": landmark}.items():
+            self.code.set(self.thread, f"Thread.{name}", value)
+        self.pause(reason)
+
+    def meet(self, operation: int, words: Sequence[Tracked], members: int | None) -> None:
+        """Offer 32-bit words to a `WarpOperation`, and pause until it is complete.
+
+        `members` is the position of the operand with the mask of lanes. None means that all 32 must run this
+        very instruction.
+        """
+        code = self.code
+        if len(words) > layout.MAX_EXCHANGE_WORDS:
+            raise self.refuse()
+        mask = Tracked(I32(-1)) if members is None else self.tracked(members, 32)
+        self.require_defined(mask.shadow)
+        own = _word_pointer(code, code.field(code.get(self.thread, "Thread.warp"), "Warp.offered"), self.lane, I32(0))
+        for index, word in enumerate(words):
+            pointer = code.at(own, 32 * 8 * index)
+            code.set(pointer, "Word.value", word.value)
+            code.set(pointer, "Word.shadow", word.shadow.bytes(code, 32))
+        self.wait(layout.AT_WARP_OPERATION, operation, mask.value, I32(len(words)), same_instruction=members is None)
+
+    def exchange(self, words: Sequence[Tracked], members: int | None = None) -> Board:
+        """Let every lane see every other's words. The arguments are those of `meet`."""
+        self.meet(layout.EXCHANGE, words, members)
+        return Board(self.code, self.thread)
+
+    @property
+    def group(self) -> Value:
+        """The mask of the lanes that took part in the last warp operation."""
+        return self.code.get(self.thread, "Thread.group")
+
+    @property
+    def result(self) -> Tracked:
+        """What the scheduler worked out at the last warp operation or barrier."""
+        get = self.code.get
+        return Tracked(get(self.thread, "Thread.result.value"), exact(get(self.thread, "Thread.result.shadow")))
+
+
+def _word_pointer(code: Code, words: Value, lane: Value, index: Value) -> Value:
+    return code.at(words, code.shl(code.add(code.shl(index, I32(5)), lane), I32(3)))
