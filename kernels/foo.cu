@@ -1,5 +1,6 @@
 // sum(a * (b + 1)) and its gradients. Each block sums its tiles, and one more block sums the blocks.
 // No atomics are used, so the order of the additions, and with it every bit of the result, is fixed.
+constexpr int THREADS = 512;
 #include "tile.cuh"
 
 // Thread 0 gets the total.

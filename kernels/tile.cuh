@@ -1,12 +1,9 @@
 // How the memory-bound kernels walk an array: a block takes a tile, and each thread takes 8 of its elements,
-// in 16-byte packs that neighbouring threads read side by side.
+// in 16-byte packs that neighbouring threads read side by side. The including file chooses THREADS.
 #pragma once
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#ifndef THREADS
-#define THREADS 256
-#endif
 constexpr int PER_THREAD = 8;
 constexpr int TILE = THREADS * PER_THREAD;
 

@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from pytest_gpuops import Implementation, Op, tensor
-from pytest_gpuops.devices import DeviceArray, Kernels
+from pytest_gpuops import DeviceArray, Implementation, Kernels, Op, tensor
 
-from .tiles import CUDA_TYPES, FLOATS, KERNELS, THREADS, TILE, count_tiles
+from .tiles import CUDA_TYPES, FLOATS, KERNELS, PER_THREAD, blocks_for
 
+THREADS = 512
+TILE = THREADS * PER_THREAD
 # Fixed, not fitted to the card, so that the order of the additions is the same on every device.
 MAX_BLOCKS = 8192
 
 
 def count_partials(size: int) -> int:
     """One for each block, or none where a single block writes the result itself."""
-    return min(count_tiles(size), MAX_BLOCKS) if size > TILE else 0
+    return min(blocks_for(size, TILE), MAX_BLOCKS) if size > TILE else 0
 
 
 def forward(kernels: Kernels, a: DeviceArray, b: DeviceArray, total: DeviceArray, partials: DeviceArray) -> None:
@@ -30,7 +31,7 @@ def backward(
     kernels: Kernels, a: DeviceArray, b: DeviceArray, grad_total: DeviceArray, grad_a: DeviceArray, grad_b: DeviceArray
 ) -> None:
     kernel = kernels[f"foo_grad<{CUDA_TYPES[a.dtype]}>"]
-    kernel.launch(count_tiles(a.size), THREADS, a, b, grad_total, grad_a, grad_b, a.size)
+    kernel.launch(blocks_for(a.size, TILE), THREADS, a, b, grad_total, grad_a, grad_b, a.size)
 
 
 foo = Op(

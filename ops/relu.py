@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from pytest_gpuops import Implementation, Op, tensor
-from pytest_gpuops.devices import DeviceArray, Kernels
+from pytest_gpuops import DeviceArray, Implementation, Kernels, Op, tensor
 
-from .tiles import CUDA_TYPES, FLOATS, KERNELS, THREADS, count_tiles
+from .tiles import CUDA_TYPES, FLOATS, KERNELS, PER_THREAD, blocks_for
+
+THREADS = 128
 
 
 def forward(kernels: Kernels, tiles: int, x: DeviceArray, y: DeviceArray, mask: DeviceArray | None = None) -> None:
@@ -21,7 +22,7 @@ custom_relu = Op(
     inputs={"x": tensor("...", FLOATS)},
     outputs={"y": "..."},
     saved={"mask": tensor(f"tiles {THREADS}", "uint8")},
-    derived={"tiles": lambda x: count_tiles(x.size)},
+    derived={"tiles": lambda x: blocks_for(x.size, THREADS * PER_THREAD)},
     cuda=Implementation(KERNELS / "relu.cu", forward, backward),
     reference=lambda x: np.maximum(x, 0),
     elementwise=True,

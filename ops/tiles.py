@@ -1,4 +1,4 @@
-"""The host's side of kernels/tile.cuh."""
+"""What the ops share: where their kernels are, and the host's side of kernels/tile.cuh."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -7,8 +7,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 KERNELS = Path(str(files("gpuops_examples.kernels")))
-THREADS = 256
-TILE = THREADS * 8
+PER_THREAD = 8
 CUDA_TYPES = {
     np.dtype(np.float32): "float",
     np.dtype(np.float16): "__half",
@@ -18,5 +17,5 @@ CUDA_TYPES = {
 FLOATS = list(CUDA_TYPES)
 
 
-def count_tiles(size: int) -> int:
-    return (size + TILE - 1) // TILE
+def blocks_for(items: int, per_block: int) -> int:
+    return (items + per_block - 1) // per_block

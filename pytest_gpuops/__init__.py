@@ -7,13 +7,31 @@ from .errors import CheckFailure, CompileError, Unsupported
 
 if TYPE_CHECKING:
     from .checks.domain import tensor
+    from .devices import Device, DeviceArray, DeviceInfo, Kernel, Kernels
     from .frameworks import Implementation, Op
 
-__all__ = ["CheckFailure", "CompileError", "Implementation", "Op", "Unsupported", "tensor"]
+__all__ = [
+    "CheckFailure",
+    "CompileError",
+    "Device",
+    "DeviceArray",
+    "DeviceInfo",
+    "Implementation",
+    "Kernel",
+    "Kernels",
+    "Op",
+    "Unsupported",
+    "tensor",
+]
 
 # pytest imports this package in every suite, so whatever needs NumPy or CUDA loads on first use.
 _LAZY_MODULES = {
+    "Device": ".devices",
+    "DeviceArray": ".devices",
+    "DeviceInfo": ".devices",
     "Implementation": ".frameworks",
+    "Kernel": ".devices",
+    "Kernels": ".devices",
     "Op": ".frameworks",
     "tensor": ".checks.domain",
 }
