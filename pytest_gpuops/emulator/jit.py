@@ -55,7 +55,7 @@ def machine_code(module: Any, *, optimise: bool) -> bytes:
     parsed = binding.parse_assembly(str(module), binding.create_context())
     parsed.verify()
     if optimise:
-        options = binding.create_pipeline_tuning_options(speed_level=1)
+        options = binding.create_pipeline_tuning_options(speed_level=2)
         options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
         passes = binding.create_pass_builder(machine, options)
         passes.getModulePassManager().run(parsed, passes)

@@ -32,7 +32,7 @@ inline void map_shared_arrays(const Launch* launch, Block* block) {
         region->size = shared_array_size(launch, index);
         region->data = block->shared_data + offset;
         region->shadow = region->data + shared_bytes(launch);
-        region->writable = region->has_undefined = true;
+        region->writable = region->has_undefined = region->was_read = true;
     }
 }
 

@@ -127,7 +127,7 @@ struct Region {
     u64 written_in;       // the number of the last launch whose stores could reach it
     // The rest lasts for one launch. A size of 0 sends every access down the slow path.
     u64 unwatched_size;   // readable with no check but the bounds
-    u64 watched_size;     // has a history
+    u64 whole_cells_end;  // a cell that starts below this offset is wholly inside, and has a history
     u64 first_cell;
     u64* writes;          // the history: stamps for each cell of 2^grain bytes
     u64* other_writes;

@@ -53,10 +53,9 @@ inline bool reaches(const Publication& publication, u64 stamp, const Thread* thr
     return stamp < publication.until && publication.since < thread->signal.time;
 }
 
-static __noinline__ bool ordered(const Thread* thread, u64 stamp, u64 address, bool shared) {
+static __noinline__ bool ordered(const Thread* thread, u64 stamp, u64 address) {
     const Launch* launch = thread->launch;
     const Block* block = thread->block;
-    if (stamp < (shared ? block->started : launch->started)) return true;
     u64 other_block = block_of(thread, stamp);
     u32 other = thread_of(stamp);
     if (other_block == block->index) {

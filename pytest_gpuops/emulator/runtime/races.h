@@ -32,7 +32,7 @@ static __noinline__ bool set_grain(Launch* launch, Region* region, u32 grain) {
     region->other_reads = stamps + 3 * cells;
     region->grain = grain;
     region->first_cell = first_cell;
-    region->watched_size = region->size;
+    region->whole_cells_end = region->size + 1 - (1u << grain);
     region->unwatched_size = 0;
     return true;
 }
@@ -47,17 +47,16 @@ inline bool write_is_settled(const Thread* thread, u64 write) {
 }
 
 template <bool Shared>
-inline bool read_quickly(const Thread* thread, Region* region, u64 cell, u64 stamp) {
-    if (!write_is_settled<Shared>(thread, region->writes[cell])) return false;
-    u64* reads = plainly_ordered<Shared>(thread, region->reads[cell]) ? region->reads : region->other_reads;
-    reads[cell] = stamp;
-    return true;
+inline void record_plain_read(const Thread* thread, Region* region, u64 cell, u32 access) {
+    u64* slot = region->reads + cell;
+    if (!plainly_ordered<Shared>(thread, *slot)) slot = region->other_reads + cell;
+    *slot = stamp_now(thread, access);
 }
 
 template <bool Shared>
-inline bool may_write_quickly(const Thread* thread, const Region* region, u64 cell) {
+inline bool may_write_plainly(const Thread* thread, const Region* region, u64 cell) {
     if (!write_is_settled<Shared>(thread, region->writes[cell])) return false;
-    if (!region->was_read) return true;
+    if (!Shared && !region->was_read) return true;
     return plainly_ordered<Shared>(thread, region->reads[cell]) &&
            plainly_ordered<Shared>(thread, region->other_reads[cell]);
 }
@@ -69,21 +68,21 @@ struct Visit {
     u64 address;
     u32 size;
     u32 access;
-    bool shared;
+    u64 floor;  // older stamps are another launch's or, in shared memory, another block's
 
     bool follows(u64 stamp) const {
-        return stamp < thread->launch->started || ordered(thread, stamp, address, shared);
+        return stamp < floor || ordered(thread, stamp, address);
     }
 
     bool in_block(u64 stamp) const { return block_of(thread, stamp) == thread->block->index; }
 
-    bool may_overlap(u64 stamp) const {
-        if (!(access & stamp & STRONG)) return false;
-        return !((access | stamp) & BLOCK_SCOPED) || stamp < thread->launch->started || in_block(stamp);
+    void require_after(u64 stamp) const {
+        bool both_atomic = (access & stamp & STRONG) && !((access | stamp) & BLOCK_SCOPED);
+        if (stamp >= floor && !both_atomic) look_closer(stamp);
     }
 
-    __noinline__ void require_after(u64 stamp) const {
-        if (may_overlap(stamp) || follows(stamp)) return;
+    __noinline__ void look_closer(u64 stamp) const {
+        if (follows(stamp) || ((access & stamp & STRONG) && in_block(stamp))) return;
         if (Fault* fault = fail(thread, RACE, access)) {
             fault->address = address;
             fault->size = size;
@@ -99,6 +98,7 @@ struct Visit {
 
     void read(u64 cell) const {
         u64 write = region->writes[cell];
+        if (write_is_settled<false>(thread, write)) return record_plain_read<false>(thread, region, cell, access);
         if (!(write & REPEATED) || !(is_served_by(write) || is_served_by(region->other_writes[cell]))) {
             require_after(write);
             if (write & STRONG) require_after(region->other_writes[cell]);
@@ -110,7 +110,7 @@ struct Visit {
     void write(u64 cell, bool same_value) const {
         u64 write = region->writes[cell];
         u64& other = region->other_writes[cell];
-        bool has_company = may_have_company(write) && write >= thread->launch->started;
+        bool has_company = may_have_company(write) && write >= floor;
         bool contended = !(access & STRONG) && (!follows(write) || ((write & REPEATED) && !follows(other)));
         bool repeats = same_value && contended && !(write & STRONG);
         if (!repeats) {
@@ -134,8 +134,8 @@ struct Visit {
 // A strong read of a strong write is a signal from the writer.
 inline void listen(const Visit& visit) {
     u64 write = visit.region->writes[cell_of(visit.region, visit.address)];
-    u64 floor = visit.shared ? visit.thread->block->started : visit.thread->launch->started;
-    if ((write & STRONG) && write >= floor) receive(visit.thread->signal, {write / TICK * TICK + TICK, visit.address});
+    bool is_signal = (write & STRONG) && write >= visit.floor;
+    if (is_signal) receive(visit.thread->signal, {write / TICK * TICK + TICK, visit.address});
 }
 
 inline void note_read(const Visit& visit) {

@@ -5,6 +5,7 @@
 
 #include "blocks.h"
 #include "hangs.h"
+#include "shortcuts.h"
 #include "warps.h"
 
 constexpr u64 WORK_BETWEEN_RETURNS = 1ull << 20;
@@ -178,7 +179,7 @@ EXPORT void gpuops_end(Launch* launch) {
     }
     free_block(launch->spare_block);
     LOOP (Region* region = launch->touched; region; region = region->next_touched) {
-        region->unwatched_size = region->watched_size = 0;
+        region->unwatched_size = region->whole_cells_end = 0;
         region->writes = nullptr;
         region->was_read = region->got_garbage = region->touched = false;
     }

@@ -1,16 +1,18 @@
 """What the checks need to know about a function before it runs. Each answer errs on the safe side."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from ..ptx.syntax import Address, Function, Instruction, Register, Variable, registers_in
+from ..ptx.syntax import Address, Function, Immediate, Instruction, Register, Variable, registers_in
 from .flow import BasicBlock, Flow
 
 _MEETINGS = {"bar", "barrier", "shfl", "vote", "match", "redux", "mma", "wmma", "ldmatrix", "stmatrix", "movmatrix"}
 _ATOMICS = {"atom", "red"}
 _STORES = {"st", *_ATOMICS}
 _ONLY_LOADING = {"ld", "ldu", "ldmatrix", "prefetch", "prefetchu"}
+_SPACES = {"global", "shared", "local", "param"}
 _SCALING = {"mul", "shl", "shr", "div", "rem", "setp"}
 _LANDMARK_BITS = 64
 
@@ -105,9 +107,7 @@ class Analysis:
     def stored_through(self) -> set[Root]:
         """The pointers that the function may write global memory through."""
         addresses = [
-            step.address.base
-            for step in self._flow.instructions
-            if step.address and step.opcode not in _ONLY_LOADING and not _names_private_space(step)
+            step.address.base for step in self._flow.instructions if step.address and _may_write(step, "global")
         ]
         registers = _closure(registers_in(*addresses), self._pointer_sources)
         roots: set[Root] = {(base, 0) for base in addresses if isinstance(base, Variable)}
@@ -131,6 +131,38 @@ class Analysis:
         return {None} if any(register.bits == 64 for register in step.writes) else set()
 
     @cached_property
+    def still_loads(self) -> set[Instruction]:
+        """The loads that cannot race in shared memory, since nothing writes it between the barriers around them.
+
+        That holds only if all threads are always between the same barriers, as __syncthreads() demands.
+        """
+        barriers = [step for step in self._flow.instructions if _is_barrier(step)]
+        if not self._function.is_kernel or not all(map(_is_syncthreads, barriers)):
+            return set()
+        starts = [(self._flow.blocks[0], 0)]
+        for block in self._flow.blocks:
+            starts += [(block, place + 1) for place, step in enumerate(block.instructions) if _is_barrier(step)]
+        still = {step for step in self._flow.instructions if step.opcode in _ONLY_LOADING}
+        for start in starts:
+            phase = self._until_barriers(*start)
+            if any(map(_may_write_shared, phase)):
+                still.difference_update(phase)
+        return still
+
+    def _until_barriers(self, start: BasicBlock, position: int) -> list[Instruction]:
+        found: list[Instruction] = []
+        seen: set[BasicBlock] = set()
+        pending = [(start, start.instructions[position:])]
+        while pending:
+            block, steps = pending.pop()
+            before = list(itertools.takewhile(lambda step: not _is_barrier(step), steps))
+            found += before
+            if len(before) == len(steps):
+                pending += [(successor, successor.instructions) for successor in set(block.successors) - seen]
+                seen.update(block.successors)
+        return found
+
+    @cached_property
     def landmarks(self) -> dict[BasicBlock, int]:
         """A bit for each block of a kernel in which threads meet. A device function may be called many times."""
         meeting = [block for block in self._flow.blocks if any(step.opcode in _MEETINGS for step in block.instructions)]
@@ -142,6 +174,22 @@ class Analysis:
         return sum(bit for other, bit in self.landmarks.items() if reaches(other, block) and not reaches(block, other))
 
 
-def _names_private_space(step: Instruction) -> bool:
-    spaces = {modifier.partition("::")[0] for modifier in step.modifiers}
-    return not spaces.isdisjoint({"shared", "local", "param"})
+def _may_write(step: Instruction, space: str) -> bool:
+    """For a copy, only the first space that it names is written."""
+    if step.address is None or step.opcode in _ONLY_LOADING or "load" in step.modifiers:
+        return False
+    named = [modifier.partition("::")[0] for modifier in step.modifiers]
+    return next((name for name in named if name in _SPACES), space) == space
+
+
+def _may_write_shared(step: Instruction) -> bool:
+    # An asynchronous copy lands when it is waited for.
+    return step.opcode in ("call", "cp", "mbarrier") or _may_write(step, "shared")
+
+
+def _is_barrier(step: Instruction) -> bool:
+    return step.opcode in ("bar", "barrier") and "warp" not in step.modifiers
+
+
+def _is_syncthreads(step: Instruction) -> bool:
+    return step.name == "bar.sync" and step.operands == (Immediate(0),) and step.guard is None

@@ -161,7 +161,10 @@ class ThreadOperation(Operation):
             access = self.code.or_(self.code.shl(site, I32(layout.SITE_SHIFT)), I32(flags))
         if flags & layout.STRONG or size not in _QUICK_SIZES:
             return self.code.external(f"gpuops_{action}", result, self.thread, address, I32(size), access)
-        space = "generic" if space == "param" else space
+        if space in ("generic", "param"):
+            space = "global"  # which passes any other address on
+        elif space == "shared" and self.instruction in self.activation.analysis.still_loads:
+            space = "still"
         return self.code.external(f"gpuops_{action}_{space}_{size}", result, self.thread, address, access)
 
     def _note_work(self) -> None:
