@@ -1,57 +1,161 @@
-"""A disk cache for compiled code, shared by all of a user's processes."""
+"""A disk cache for compiled code, shared by all of a user's processes.
+
+There are no locks: an entry appears whole, by renaming, and carries a checksum. Two processes may build the same one.
+"""
 
 import hashlib
 import os
+import re
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-_FORMAT = b"gpuops-cache-1\n"
-_DIGEST_SIZE = hashlib.sha256().digest_size
+from . import ledger
+
+Key = Iterable[str | bytes]
+
+HITS, MISSES, SECONDS = "cache hits", "cache misses", "compile seconds"
+
+_FORMAT = b"gpuops-cache-2\n"
+_HEADER_SIZE = len(_FORMAT) + hashlib.sha256().digest_size
+_DEFAULT_MEGABYTES = 256
+# The folder is the user's choice, so files with any other name are never touched.
+_OUR_FILE = re.compile(r"[0-9a-f]{64}(\.\w+\.partial)?")
+_ABANDONED_AFTER_SECONDS = 3600
+_unwritable: set[Path] = set()
+
+
+class Entry(NamedTuple):
+    last_used: float
+    size: int
+    path: str
 
 
 def directory() -> Path:
     if chosen := os.environ.get("GPUOPS_CACHE_DIR"):
-        return Path(chosen)
+        return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pytest-gpuops"
 
 
-def cached(key: Iterable[str | bytes], build: Callable[[], bytes]) -> bytes:
-    """Return the bytes stored under `key`, which must name all that affects them, or build and store them."""
-    digest = hashlib.sha256()
-    for part in key:
-        digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
-    path = directory() / digest.hexdigest()
-    content = _read(path)
-    if content is None:
+def size_limit() -> int:
+    """In bytes."""
+    text = os.environ.get("GPUOPS_CACHE_MB") or str(_DEFAULT_MEGABYTES)
+    if not re.fullmatch(r"\d+(\.\d+)?", text):
+        raise ValueError(f"GPUOPS_CACHE_MB is {text!r}. Set it to a number of megabytes, such as 256, or 0 for none.")
+    return int(float(text) * 2**20)
+
+
+def cached(key: Key, build: Callable[[], bytes], *, is_current: Callable[[bytes], bool] | None = None) -> bytes:
+    """Return the bytes stored under `key`, or build and store them.
+
+    The key must name all that affects them. What is known only after a build goes into the bytes, for `is_current`.
+    """
+    key = list(key)
+    content = read(key)
+    if content is not None and (is_current is None or is_current(content)):
+        ledger.count(HITS)
+        return content
+    start = time.perf_counter()
+    try:
         content = build()
-        _write(path, content)
+    finally:
+        ledger.count(SECONDS, time.perf_counter() - start)
+    ledger.count(MISSES)
+    write(key, content)
     return content
 
 
-def _header(content: bytes) -> bytes:
-    return _FORMAT + hashlib.sha256(content).digest()
+def digest(key: Key) -> str:
+    combined = hashlib.sha256()
+    for part in key:
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        combined.update(hashlib.sha256(data).digest())
+    return combined.hexdigest()
 
 
-def _read(path: Path) -> bytes | None:
+def read(key: Key) -> bytes | None:
+    path = directory() / digest(key)
     try:
-        stored = path.read_bytes()
+        with path.open("rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            header, content = file.read(_HEADER_SIZE), file.read()
     except OSError:
         return None
-    content = stored[len(_FORMAT) + _DIGEST_SIZE :]
-    return content if stored.startswith(_header(content)) else None
+    if header != _header(path.name, content):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return content
 
 
-def _write(path: Path, content: bytes) -> None:
+def write(key: Key, content: bytes) -> None:
+    folder, name, limit = directory(), digest(key), size_limit()
+    if _HEADER_SIZE + len(content) > limit:
+        return
     try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as partial:
-            partial.write(_header(content) + content)
-        os.replace(partial.name, path)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _write_whole(folder / name, _header(name, content) + content)
     except OSError as error:
-        warnings.warn(
-            f"Cannot write the kernel cache in {path.parent} ({error.strerror}), so kernels compile on every run. "
-            "Set GPUOPS_CACHE_DIR to a writable folder.",
-            stacklevel=1,
-        )
+        if folder not in _unwritable:
+            _unwritable.add(folder)
+            warnings.warn(
+                f"Cannot write the kernel cache in {folder} ({error.strerror}), so kernels compile on every run. "
+                "Set GPUOPS_CACHE_DIR to a writable folder.",
+                stacklevel=1,
+            )
+    else:
+        _shrink_to(limit)
+
+
+def entries() -> list[Entry]:
+    """The cache's files, the least recently used first."""
+    found = []
+    with suppress(OSError), os.scandir(directory()) as listing:
+        for file in listing:
+            if _OUR_FILE.fullmatch(file.name):
+                with suppress(OSError):
+                    status = file.stat()
+                    found.append(Entry(status.st_mtime, status.st_size, file.path))
+    return sorted(found)
+
+
+def clear() -> None:
+    for entry in entries():
+        Path(entry.path).unlink(missing_ok=True)
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """An entry is code that we run, so nobody else may have written it."""
+    return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
+def _header(name: str, content: bytes) -> bytes:
+    # With the name in the checksum, one entry cannot pass for another.
+    return _FORMAT + hashlib.sha256(name.encode() + content).digest()
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.", suffix=".partial")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        with suppress(FileNotFoundError):  # Another process cleared the cache meanwhile.
+            os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def _shrink_to(limit: int) -> None:
+    stored = entries()
+    total = sum(entry.size for entry in stored)
+    for entry in stored:
+        abandoned = entry.path.endswith(".partial") and time.time() - entry.last_used > _ABANDONED_AFTER_SECONDS
+        if total > limit or abandoned:
+            total -= entry.size
+            with suppress(OSError):
+                os.unlink(entry.path)

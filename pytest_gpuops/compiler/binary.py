@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from .names import demangle
 
@@ -22,6 +22,8 @@ class Binary:
     cubin: bytes
     symbols: dict[str, str]
     """The mangled name of each C++ expression that was asked for."""
+    log: str = ""
+    """What the assembler said about each kernel's registers and memory."""
 
     @cached_property
     def entries(self) -> tuple[str, ...]:
@@ -49,10 +51,11 @@ class Binary:
         }
 
     def to_bytes(self) -> bytes:
-        return json.dumps([self.ptx, self.symbols]).encode() + b"\n" + self.cubin
+        return json.dumps([self.ptx, self.symbols, self.log]).encode() + b"\n" + self.cubin
 
-    @classmethod
-    def from_bytes(cls, stored: bytes) -> "Binary":
+    @staticmethod
+    @lru_cache(maxsize=256)  # Devices know the code that they have loaded by its identity.
+    def from_bytes(stored: bytes) -> "Binary":
         header, _, cubin = stored.partition(b"\n")
-        ptx, symbols = json.loads(header)
-        return cls(ptx, cubin, symbols)
+        ptx, symbols, log = json.loads(header)
+        return Binary(ptx, cubin, symbols, log)

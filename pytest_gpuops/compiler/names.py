@@ -1,40 +1,55 @@
-"""Finds the names of kernels, parameters and variables, in source text and in mangled symbols.
-
-The source is only skimmed, so its names serve as guesses and labels. The compiler has the last word.
-"""
+"""The names of kernels, in source text and in mangled symbols."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
-_ATTRIBUTE = re.compile(r"\b__(?:launch_bounds|maxnreg|cluster_dims|attribute)__\s*\((?:[^()]|\([^()]*\))*\)")
-_DECLARATION = re.compile(r"\b__global__\b[\w\s]*?(\w+)\s*\(((?:[^()]|\([^()]*\))*)\)")
-_BRACKETED = re.compile(r"<[^<>]*>|\[[^\[\]]*\]|\([^()]*\)")
-_PARAMETER_NAME = re.compile(r"[\s*&](\w+)\s*(?:=.*)?$", re.DOTALL)
+from ..errors import CompileError, UnknownName
+from . import diagnostics
+from .skim import Declaration, declarations
+
+_EXPRESSION = re.compile(
+    r'\s*(?P<name>(::)?[^\W\d][\w:]*\s*(<[^;#"\\\n\0]*>)?)\s*(?P<parameters>\([^;#"\\\n\0]*\))?\s*'
+)
 _LENGTH = re.compile(r"L?(\d+)")
 
 
-@dataclass(frozen=True)
-class Declaration:
-    is_template: bool
-    parameter_names: list[str]
-
-
-def declared_kernels(text: str) -> dict[str, Declaration]:
-    code = _ATTRIBUTE.sub(" ", _COMMENT_OR_STRING.sub(" ", text))
-    found = {}
-    for match in _DECLARATION.finditer(code):
-        start = max(code.rfind(end, 0, match.start()) for end in ";}") + 1
-        is_template = re.search(r"\btemplate\b", code[start : match.start()]) is not None
-        found[match[1]] = Declaration(is_template, _parameter_names(match[2]))
+def declared_functions(texts: Iterable[str]) -> dict[str, list[Declaration]]:
+    """The functions that the texts define, by qualified name."""
+    found: dict[str, list[Declaration]] = {}
+    for text in texts:
+        for declaration in declarations(text):
+            if declaration.defines_function and (name := declaration.function_name):
+                found.setdefault("::".join((*declaration.namespace, name)), []).append(declaration)
     return found
 
 
-def _parameter_names(parameters: str) -> list[str]:
-    while _BRACKETED.search(parameters):
-        parameters = _BRACKETED.sub(" ", parameters)
-    matches = (_PARAMETER_NAME.search(parameter.strip()) for parameter in parameters.split(","))
-    return [match[1] if match else "" for match in matches]
+def parameter_names(overloads: Sequence[Declaration]) -> list[str]:
+    """Nothing, unless all agree: a wrong label is worse than none."""
+    spellings = {tuple(declaration.parameter_names) for declaration in overloads}
+    return list(spellings.pop()) if len(spellings) == 1 else []
+
+
+def bare(name: str) -> str:
+    """Without template arguments or parameter types."""
+    return re.split(r"[<(]", name)[0].strip()
+
+
+def unqualified(name: str) -> str:
+    return bare(name).rpartition("::")[2]
+
+
+def qualify(name: str, known: Iterable[str]) -> str:
+    """Put the namespace before a name such as "relu<float>", where only one of those known fits."""
+    fitting = {candidate for candidate in map(bare, known) if f"::{candidate}".endswith(f"::{bare(name)}")}
+    return fitting.pop().removesuffix(bare(name)) + name.strip() if len(fitting) == 1 else name
+
+
+def address(name: str) -> str:
+    """The C++ for the address of "relu<float>", or of one overload such as "relu(float*, int)"."""
+    match = _EXPRESSION.fullmatch(name)
+    if match and match["parameters"]:
+        return f"static_cast<void (*){match['parameters']}>(&{match['name']})"
+    return f"&{name}"
 
 
 def demangle(symbol: str) -> str:
@@ -51,5 +66,25 @@ def demangle(symbol: str) -> str:
     return (name + "<...>" if symbol.startswith("I", position) else name) if name else symbol
 
 
-def unqualified(name: str) -> str:
-    return name.partition("<")[0].rpartition("::")[2].strip()
+def is_plain_expression(name: str) -> bool:
+    """A kernel's name is pasted into the source, so it may be nothing but a name with template arguments."""
+    return _EXPRESSION.fullmatch(name) is not None and "<...>" not in name
+
+
+def unknown(source_name: str, name: str, known: Sequence[str]) -> UnknownName:
+    advice = ' Spell out a template\'s arguments, as in "name<float, 4>".' if any("<" in each for each in known) else ""
+    return UnknownName(f"{source_name} has no kernel {name!r}. Its kernels are: {', '.join(known) or 'none'}.{advice}")
+
+
+def lookup_error(source_name: str, name: str, known: Sequence[str], error: CompileError) -> Exception:
+    """Explain why a source that compiles no longer does once it is asked for `name`."""
+    if diagnostics.finds_overloads(error) and (name in known or "<" in name):
+        return CompileError(
+            f"The kernel name {name!r} is overloaded. Choose one by its parameter types, as in "
+            f'"{name}(const float*, int)".\n{error}'
+        )
+    is_known = unqualified(name) in map(unqualified, known)
+    is_undefined = diagnostics.blames_a_name(error) and diagnostics.calls_undefined(error, unqualified(name))
+    if name == bare(name) or (is_undefined and not is_known):
+        return unknown(source_name, name, known)
+    return CompileError(f"Cannot instantiate the kernel {name!r}. {error}")

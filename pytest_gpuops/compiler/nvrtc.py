@@ -1,59 +1,90 @@
-"""Compiles with NVRTC, which needs no driver."""
+"""Compiles with NVRTC, which needs neither a driver nor a host compiler.
 
+It is called directly: cuda.core passes on no raw flags, cannot choose between two installed versions, and takes
+longer to import than most kernels take to compile.
+"""
+
+import ctypes
+import os
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
+from typing import Any
 
-from ..errors import CompileError
+from ..errors import CompilerMissing
+from . import cuda_flags, diagnostics, toolkit
 from .binary import Binary
 from .options import BuildOptions
-from .source import Source
+from .snapshot import Stage
 
 
 @cache
-def version() -> str:
-    from cuda.bindings import nvrtc
-
-    _, major, minor = nvrtc.nvrtcVersion()
-    return f"NVRTC {major}.{minor}"
-
-
-@cache
-def _toolkit_headers() -> list[str]:
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    return [folder for library in ("cudart", "cccl") if (folder := find_nvidia_header_directory(library))]
-
-
-def build(source: Source, options: BuildOptions, arch: str, expressions: Sequence[str]) -> Binary:
-    # Importing cuda.core takes over a second, which a warm cache need not pay.
-    from cuda.bindings import nvrtc
-    from cuda.core import Program, ProgramOptions
-
-    folders = [source.folder, *options.include_dirs] if source.folder else options.include_dirs
-    program = Program(
-        source.text,
-        "c++",
-        ProgramOptions(
-            name=source.name,
-            arch=arch,
-            std="c++17",
-            include_path=[*map(str, folders), *_toolkit_headers()],
-            define_macro=list(options.defines) or None,
-            debug=options.debug or None,
-            lineinfo=not options.debug or None,
-            use_fast_math=options.fast_math or None,
-        ),
-    )
+def _library() -> ctypes.CDLL:
+    path = toolkit.find().nvrtc
     try:
-        code = program.compile("cubin", name_expressions=list(expressions))
-    except Exception as error:
-        if type(error).__name__ != "NVRTCError":  # cuda.core keeps the class private.
-            raise
-        log = str(error).partition("compilation log:")[2] or str(error)
-        raise CompileError(f"{source.name} does not compile:\n{log.strip(chr(0)).strip()}") from None
-    # compile("ptx") would ask the driver for its version.
-    _, size = nvrtc.nvrtcGetPTXSize(program.handle)
-    ptx = b" " * size
-    nvrtc.nvrtcGetPTX(program.handle, ptx)
-    symbols = {expression: symbol.decode() for expression, symbol in code.symbol_mapping.items()}
-    return Binary(ptx.rstrip(b"\0").decode(errors="replace"), bytes(code.code), symbols)
+        # NVRTC asks for its companion by name alone, which fails in a wheel unless that is loaded already.
+        for companion in path.parent.glob("libnvrtc-builtins.so.*"):
+            ctypes.CDLL(str(companion))
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise CompilerMissing(f"NVRTC does not load ({error}). Reinstall nvidia-cuda-nvrtc.") from None
+
+
+def version() -> tuple[int, int]:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _library().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
+
+
+def architectures() -> list[str]:
+    count = ctypes.c_int()
+    _library().nvrtcGetNumSupportedArchs(ctypes.byref(count))
+    numbers = (ctypes.c_int * count.value)()
+    _library().nvrtcGetSupportedArchs(numbers)
+    return [f"sm_{number}" for number in sorted(numbers)]
+
+
+def build(
+    name: str, stage: Stage, options: BuildOptions, arch: str, expressions: Sequence[str], extra_dirs: Sequence[Path]
+) -> Binary:
+    library, program = _library(), ctypes.c_void_p()
+    folders = [*stage.include_dirs, *extra_dirs, *toolkit.find().include_dirs]
+    flags = [os.fsencode(flag) for flag in (*_flags(options, arch), *(f"-I{folder}" for folder in folders))]
+    library.nvrtcCreateProgram(ctypes.byref(program), stage.main.read_bytes(), os.fsencode(stage.main), 0, None, None)
+    try:
+        for expression in expressions:
+            library.nvrtcAddNameExpression(program, expression.encode())
+        failed = library.nvrtcCompileProgram(program, len(flags), (ctypes.c_char_p * len(flags))(*flags))
+        log = _text(program, "ProgramLog")
+        if failed:
+            raise diagnostics.failure(name, "NVRTC", log, stage)
+        symbols = {expression: _lowered_name(program, expression) for expression in expressions}
+        return Binary(_text(program, "PTX"), _output(program, "CUBIN"), symbols, log)
+    finally:
+        library.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def _flags(options: BuildOptions, arch: str) -> list[str]:
+    flags = cuda_flags.flags(options, arch)
+    flags += [f"-D{name}={value}" for name, value in options.defines]
+    if version() >= (12, 9):
+        flags.append("--no-cache")  # Its own cache would start the driver.
+    return flags
+
+
+def _lowered_name(program: Any, expression: str) -> str:
+    symbol = ctypes.c_char_p()
+    _library().nvrtcGetLoweredName(program, expression.encode(), ctypes.byref(symbol))
+    return (symbol.value or b"").decode()
+
+
+def _text(program: Any, kind: str) -> str:
+    return _output(program, kind).rstrip(b"\0").decode(errors="replace")
+
+
+def _output(program: Any, kind: str) -> bytes:
+    size = ctypes.c_size_t()
+    getattr(_library(), f"nvrtcGet{kind}Size")(program, ctypes.byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    getattr(_library(), f"nvrtcGet{kind}")(program, buffer)
+    return buffer.raw

@@ -1,5 +1,5 @@
-// Appended to every source. The mangled name of gpuops_probe::signature<...> spells out a kernel's
-// parameter types as plain numbers, which signature.py reads.
+// Appended to every source. It describes a kernel's parameter types as plain numbers, which signature.py reads.
+// Every name has our prefix, since the user's macros are still in force here.
 struct __half;
 struct __half2;
 struct __nv_bfloat16;
@@ -10,58 +10,77 @@ struct __nv_fp8_e5m2;
 namespace gpuops_probe {
 
 // The numbers are positions in signature.py's table. Anything else, such as a struct, is 0.
-template <int Code> struct coded { enum { gpuops_code = Code }; };
-template <class Type, bool IsEnum = __is_enum(Type)> struct element : coded<0> {};
-template <class Type> struct element<Type, true> : element<__underlying_type(Type)> {};
+template <int gpuops_N> struct gpuops_coded { enum { gpuops_code = gpuops_N }; };
+template <class gpuops_T, bool = __is_enum(gpuops_T)> struct gpuops_element : gpuops_coded<0> {};
+template <class gpuops_T> struct gpuops_element<gpuops_T, true> : gpuops_element<__underlying_type(gpuops_T)> {};
 
-#define GPUOPS_ELEMENT(type, code) template <> struct element<type> : coded<code> {};
+#define GPUOPS_ELEMENT(type, code) template <> struct gpuops_element<type> : gpuops_coded<(code)> {};
+GPUOPS_ELEMENT(bool, 1) GPUOPS_ELEMENT(char, char(-1) < char(0) ? 2 : 3)
+GPUOPS_ELEMENT(signed char, 2) GPUOPS_ELEMENT(unsigned char, 3)
+GPUOPS_ELEMENT(short, 4) GPUOPS_ELEMENT(unsigned short, 5)
+GPUOPS_ELEMENT(int, 6) GPUOPS_ELEMENT(unsigned, 7)
+GPUOPS_ELEMENT(long, sizeof(long) == 8 ? 8 : 6) GPUOPS_ELEMENT(unsigned long, sizeof(long) == 8 ? 9 : 7)
+GPUOPS_ELEMENT(long long, 8) GPUOPS_ELEMENT(unsigned long long, 9)
+GPUOPS_ELEMENT(::__half, 10) GPUOPS_ELEMENT(::__half2, 10)
+GPUOPS_ELEMENT(::__nv_bfloat16, 11) GPUOPS_ELEMENT(::__nv_bfloat162, 11)
+GPUOPS_ELEMENT(float, 12) GPUOPS_ELEMENT(double, 13)
+GPUOPS_ELEMENT(::__nv_fp8_e4m3, 14) GPUOPS_ELEMENT(::__nv_fp8_e5m2, 15)
+
+#ifdef __CUDACC__
 #define GPUOPS_VECTORS(name, code) \
     GPUOPS_ELEMENT(::name##1, code) GPUOPS_ELEMENT(::name##2, code) GPUOPS_ELEMENT(::name##3, code) \
     GPUOPS_ELEMENT(::name##4, code)
-GPUOPS_ELEMENT(bool, 1)
-GPUOPS_ELEMENT(char, char(-1) < char(0) ? 2 : 3)
-GPUOPS_ELEMENT(signed char, 2) GPUOPS_VECTORS(char, 2)
-GPUOPS_ELEMENT(unsigned char, 3) GPUOPS_VECTORS(uchar, 3)
-GPUOPS_ELEMENT(short, 4) GPUOPS_VECTORS(short, 4)
-GPUOPS_ELEMENT(unsigned short, 5) GPUOPS_VECTORS(ushort, 5)
-GPUOPS_ELEMENT(int, 6) GPUOPS_VECTORS(int, 6)
-GPUOPS_ELEMENT(unsigned, 7) GPUOPS_VECTORS(uint, 7) GPUOPS_ELEMENT(::dim3, 7)
-GPUOPS_ELEMENT(long, sizeof(long) == 8 ? 8 : 6)
-GPUOPS_ELEMENT(unsigned long, sizeof(long) == 8 ? 9 : 7)
-GPUOPS_ELEMENT(long long, 8) GPUOPS_ELEMENT(::longlong2, 8)
-GPUOPS_ELEMENT(unsigned long long, 9) GPUOPS_ELEMENT(::ulonglong2, 9)
-GPUOPS_ELEMENT(::__half, 10) GPUOPS_ELEMENT(::__half2, 10)
-GPUOPS_ELEMENT(::__nv_bfloat16, 11) GPUOPS_ELEMENT(::__nv_bfloat162, 11)
-GPUOPS_ELEMENT(float, 12) GPUOPS_VECTORS(float, 12)
-GPUOPS_ELEMENT(double, 13) GPUOPS_ELEMENT(::double2, 13) GPUOPS_ELEMENT(::double3, 13)
-GPUOPS_ELEMENT(::__nv_fp8_e4m3, 14)
-GPUOPS_ELEMENT(::__nv_fp8_e5m2, 15)
+GPUOPS_VECTORS(char, 2) GPUOPS_VECTORS(uchar, 3) GPUOPS_VECTORS(short, 4) GPUOPS_VECTORS(ushort, 5)
+GPUOPS_VECTORS(int, 6) GPUOPS_VECTORS(uint, 7) GPUOPS_ELEMENT(::dim3, 7)
+GPUOPS_ELEMENT(::longlong2, 8) GPUOPS_ELEMENT(::ulonglong2, 9)
+GPUOPS_VECTORS(float, 12) GPUOPS_ELEMENT(::double2, 13) GPUOPS_ELEMENT(::double3, 13)
+#else
+#ifdef __FLT16_MAX__
+GPUOPS_ELEMENT(_Float16, 10)
+#endif
+#ifdef __BFLT16_MAX__
+GPUOPS_ELEMENT(__bf16, 11)
+#endif
+#endif
 
 // The size of what a pointer points to, or 0 for void and incomplete types.
-template <class Type, class = void> struct width : coded<0> {};
-template <class Type> struct width<Type, decltype(void(sizeof(char[sizeof(Type)])))> : coded<sizeof(Type)> {};
-template <> struct width<void> : coded<0> {};
+template <class gpuops_T, class = void> struct gpuops_width : gpuops_coded<0> {};
+template <class gpuops_T>
+struct gpuops_width<gpuops_T, decltype(void(sizeof(char[sizeof(gpuops_T)])))> : gpuops_coded<sizeof(gpuops_T)> {};
+template <> struct gpuops_width<void> : gpuops_coded<0> {};
 
-// Five numbers a parameter: its place, whether it is a pointer, its element, the size of its value or pointee,
-// and its alignment. The place keeps equal parameters distinct, or mangling would abbreviate the repeats.
-template <int... Numbers> struct numbers;
-template <int Place, class Type> struct parameter {
-    using gpuops_type = numbers<Place, 0, element<Type>::gpuops_code, sizeof(Type), alignof(Type)>;
+// Five numbers a parameter: its place, its kind (0 a value, 1 a pointer, 2 a pointer to const), its element,
+// the size of its value or pointee, and its alignment.
+// The place keeps equal parameters distinct, or mangling would abbreviate the repeats.
+template <int...> struct gpuops_numbers {};
+template <int gpuops_Place, class gpuops_T, int gpuops_Kind = 1> struct gpuops_parameter {
+    using gpuops_type =
+        gpuops_numbers<gpuops_Place, 0, gpuops_element<gpuops_T>::gpuops_code, sizeof(gpuops_T), alignof(gpuops_T)>;
 };
-template <int Place, class Type> struct parameter<Place, Type*> {
-    using gpuops_type = numbers<Place, 1, element<Type>::gpuops_code, width<Type>::gpuops_code, 8>;
+template <int gpuops_Place, class gpuops_T, int gpuops_Kind>
+struct gpuops_parameter<gpuops_Place, gpuops_T*, gpuops_Kind> {
+    using gpuops_type = gpuops_numbers<gpuops_Place, gpuops_Kind, gpuops_element<gpuops_T>::gpuops_code,
+                                       gpuops_width<gpuops_T>::gpuops_code, 8>;
 };
-template <int Place, class Type> struct parameter<Place, const Type*> : parameter<Place, Type*> {};
-template <int Place, class Type> struct parameter<Place, volatile Type*> : parameter<Place, Type*> {};
-template <int Place, class Type> struct parameter<Place, const volatile Type*> : parameter<Place, Type*> {};
+#define GPUOPS_QUALIFIED(qualifiers, kind)      \
+    template <int gpuops_Place, class gpuops_T> \
+    struct gpuops_parameter<gpuops_Place, qualifiers gpuops_T*, 1> : gpuops_parameter<gpuops_Place, gpuops_T*, kind> {};
+GPUOPS_QUALIFIED(const, 2) GPUOPS_QUALIFIED(volatile, 1) GPUOPS_QUALIFIED(const volatile, 2)
 
-template <class... Types> struct list;
-template <class Done, class... Rest> struct described { using gpuops_type = Done; };
-template <class... Done, class Next, class... Rest>
-struct described<list<Done...>, Next, Rest...>
-    : described<list<Done..., typename parameter<sizeof...(Done), Next>::gpuops_type>, Rest...> {};
+template <class...> struct gpuops_list {};
+template <class gpuops_Done, class...> struct gpuops_described { using gpuops_type = gpuops_Done; };
+template <class... gpuops_Done, class gpuops_Next, class... gpuops_Rest>
+struct gpuops_described<gpuops_list<gpuops_Done...>, gpuops_Next, gpuops_Rest...>
+    : gpuops_described<
+          gpuops_list<gpuops_Done..., typename gpuops_parameter<sizeof...(gpuops_Done), gpuops_Next>::gpuops_type>,
+          gpuops_Rest...> {};
 
-template <class... Types> __device__ typename described<list<>, Types...>::gpuops_type* describe(void (*)(Types...));
-template <class Description> __global__ void signature() {}
+#ifdef __CUDACC__
+// The numbers are read from the mangled name of this kernel.
+template <class gpuops_Description> __global__ void gpuops_signature() {}
+template <class... gpuops_Ts>
+__host__ __device__ typename gpuops_described<gpuops_list<>, gpuops_Ts...>::gpuops_type*
+gpuops_describe(void (*)(gpuops_Ts...));
+#endif
 
 }  // namespace gpuops_probe

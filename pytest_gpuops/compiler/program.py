@@ -1,18 +1,18 @@
-"""A source compiled for one architecture, with its templates instantiated on demand."""
+"""A CUDA source compiled for one architecture, with its templates instantiated on demand."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
-from ..cache import cached
-from ..errors import CompileError, UnknownName
-from . import names, nvrtc, signature
+from ..errors import CompileError
+from . import names, routes, signature
 from .binary import Binary
+from .builder import Builder
 from .options import BuildOptions
 from .signature import Parameter
+from .skim import Declaration, spell
+from .snapshot import Snapshot
 from .source import Source
-
-_Headers = tuple[tuple[str, bytes], ...]
 
 
 @dataclass(frozen=True)
@@ -26,65 +26,61 @@ class CompiledKernel:
 class Program:
     def __init__(self, source: Source, options: BuildOptions, arch: str) -> None:
         self.source = source
-        self._options = options
-        self._arch = arch
-        self._headers = source.headers(options.include_dirs)
-        self._declared = names.declared_kernels(source.text)
-        # Asking for the likely kernels at once saves a compilation for each, but a guess may be wrong.
-        likely = [name for name, declaration in self._declared.items() if not declaration.is_template]
-        try:
-            self.base = self._build(likely)
-        except CompileError:
-            self.base = self._build([])
+        snapshot = Snapshot(source, options)
+        self._builder = Builder(snapshot, routes.cuda_routes(options.compiler, arch), routes.setting(arch))
+        self._functions = names.declared_functions(text for text in snapshot.texts() if "__global__" in text)
+        self._declared = {
+            name: kernels
+            for name, overloads in self._functions.items()
+            if (kernels := list(filter(_is_kernel, overloads)))
+        }
+        # Asking for the likely kernels at once saves a compilation for each.
+        self.base = self._build_guessing(name for name, kernels in self._declared.items() if not kernels[0].is_template)
 
     def kernel_names(self) -> list[str]:
-        compiled = {names.demangle(symbol) for symbol in self.base.entries if not signature.is_probe(symbol)}
-        templates = {f"{name}<...>" for name, declaration in self._declared.items() if declaration.is_template}
-        return sorted(compiled | templates)
+        compiled = [names.demangle(symbol) for symbol in self.base.entries if not signature.is_probe(symbol)]
+        templates = {f"{name}<...>" for name, kernels in self._declared.items() if kernels[0].is_template}
+        return sorted({names.qualify(name, self._declared) for name in compiled} | templates)
 
     def kernel(self, name: str) -> CompiledKernel:
-        try:
-            binary = self.base if name in self.base.symbols else self._build([name])
-        except CompileError as error:
-            raise self._lookup_error(name, error) from None
-        symbol = binary.symbols[name]
+        known = self.kernel_names()
+        if not names.is_plain_expression(name):
+            raise names.unknown(self.source.name, name, known)
+        qualified = names.qualify(name, known)
+        expression = self._apart_from_launcher(qualified)
+        address = names.address(expression)
+        if address in self.base.symbols:
+            binary = self.base
+        elif qualified in known and address in self._all_plain_kernels.symbols:
+            binary = self._all_plain_kernels
+        else:
+            try:
+                binary = Binary.from_bytes(self._builder.build([expression]).content)
+            except CompileError as error:
+                raise names.lookup_error(self.source.name, qualified, known, error) from None
+        symbol = binary.symbols.get(address, "")
         if symbol not in binary.entries:
-            raise self._unknown_kernel(name)
-        declaration = self._declared.get(names.unqualified(name))
-        parameters = signature.decode(
-            binary.symbols[signature.probe_expression(name)], declaration.parameter_names if declaration else []
-        )
+            raise names.unknown(self.source.name, name, known)
+        labels = names.parameter_names(self._declared.get(names.bare(qualified), []))
+        parameters = signature.decode(binary.symbols[signature.probe_expression(expression)], labels)
         return CompiledKernel(name, symbol, parameters, self.base if symbol in self.base.entries else binary)
 
-    def _lookup_error(self, name: str, error: CompileError) -> Exception:
-        try:
-            _build_once(self.source, self._headers, self._options, self._arch, (name,))
-        except CompileError as error_without_probe:
-            error = error_without_probe
-        known = self.kernel_names()
-        if "<" not in name:
-            if name not in known:
-                return self._unknown_kernel(name)
-            return CompileError(f"The kernel name {name!r} is overloaded. Give each kernel a name of its own.\n{error}")
-        templates = {names.unqualified(kernel) for kernel in known if "<" in kernel}
-        if names.unqualified(name) not in templates and "is undefined" in str(error):
-            return self._unknown_kernel(name)
-        return CompileError(f"Cannot instantiate the kernel {name!r}. {error}")
+    def _apart_from_launcher(self, name: str) -> str:
+        """A kernel may share its name with the host function that launches it. Its parameters tell them apart."""
+        kernels = self._declared.get(name, [])
+        if len(kernels) != 1 or len(self._functions[name]) == 1 or kernels[0].is_template:
+            return name
+        return f"{name}({', '.join(map(spell, kernels[0].parameters))})"
 
-    def _unknown_kernel(self, name: str) -> UnknownName:
-        known = ", ".join(self.kernel_names()) or "none"
-        return UnknownName(f"{self.source.name} has no kernel {name!r}. Its kernels are: {known}.")
+    @cached_property
+    def _all_plain_kernels(self) -> Binary:
+        """One build that describes the kernels which macros define, and which only the first build revealed."""
+        return self._build_guessing(name for name in self.kernel_names() if "<" not in name)
 
-    def _build(self, kernels: Sequence[str]) -> Binary:
-        expressions = (*kernels, *map(signature.probe_expression, kernels))
-        # Without the probe, an error at the end of the file is not blamed on our lines.
-        source = replace(self.source, text=self.source.text + signature.PROBE) if kernels else self.source
-        return _build_once(source, self._headers, self._options, self._arch, expressions)
+    def _build_guessing(self, kernels: Iterable[str]) -> Binary:
+        guesses = [self._apart_from_launcher(name) for name in kernels]
+        return Binary.from_bytes(self._builder.build(guesses, guessed=True).content)
 
 
-@lru_cache(maxsize=256)
-def _build_once(
-    source: Source, headers: _Headers, options: BuildOptions, arch: str, expressions: tuple[str, ...]
-) -> Binary:
-    key = [nvrtc.version(), repr((source, headers, options, arch, expressions))]
-    return Binary.from_bytes(cached(key, lambda: nvrtc.build(source, options, arch, expressions).to_bytes()))
+def _is_kernel(function: Declaration) -> bool:
+    return any(token.text == "__global__" for token in function.head)

@@ -1,14 +1,18 @@
 """Learns a kernel's real parameter types from the compiler. PTX alone gives only their widths."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-PROBE = '\n#line 1 "gpuops_probe.cuh"\n' + (files(__package__) / "probe.cuh").read_text()
+from .diagnostics import PROBE_FILE
+from .names import address
+from .snapshot import line_marker
+
+PROBE = line_marker(PROBE_FILE) + PROBE_FILE.read_text()
 
 _ELEMENTS = (
     *(None, np.bool_, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64),
@@ -27,6 +31,10 @@ class Parameter:
     width: int
     """The size in bytes of the value or the pointee; 0 for `void*`."""
     alignment: int
+    is_read_only: bool = False
+    """Is it a pointer to const?"""
+    is_untyped: bool = False
+    """In code that came compiled, an integer may be signed or not, and eight bytes may be a pointer."""
 
     @property
     def size(self) -> int:
@@ -34,7 +42,7 @@ class Parameter:
 
 
 def probe_expression(kernel: str) -> str:
-    return f"gpuops_probe::signature<decltype(gpuops_probe::describe(&{kernel}))>"
+    return f"&gpuops_probe::gpuops_signature<decltype(gpuops_probe::gpuops_describe({address(kernel)}))>"
 
 
 def is_probe(symbol: str) -> bool:
@@ -43,10 +51,14 @@ def is_probe(symbol: str) -> bool:
 
 def decode(probe_symbol: str, names: list[str]) -> tuple[Parameter, ...]:
     """Read the parameters from the mangled name of a `probe_expression`."""
-    described = [[int(number) for number in numbers] for numbers in _DESCRIPTION.findall(probe_symbol)]
+    return from_numbers([[int(number) for number in found] for found in _DESCRIPTION.findall(probe_symbol)], names)
+
+
+def from_numbers(described: Sequence[Sequence[int]], names: list[str]) -> tuple[Parameter, ...]:
+    """Read the five numbers that probe.cuh gives each parameter."""
     if len(names) != len(described):
         names = [""] * len(described)
     return tuple(
-        Parameter(name, bool(is_pointer), np.dtype(_ELEMENTS[code]) if code else None, width, alignment)
-        for name, (_, is_pointer, code, width, alignment) in zip(names, described, strict=True)
+        Parameter(name, kind > 0, np.dtype(_ELEMENTS[code]) if code else None, width, alignment, is_read_only=kind == 2)
+        for name, (_, kind, code, width, alignment) in zip(names, described, strict=True)
     )

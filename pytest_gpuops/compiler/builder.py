@@ -1,0 +1,118 @@
+"""Builds one source again and again, for the kernels that are asked for, by the first route that can."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from .. import ledger
+from ..errors import CompileError, CompilerMissing
+from . import diagnostics, names, store
+from .snapshot import Snapshot
+
+
+class Route(Protocol):
+    """One compiler, used in one way, for one target."""
+
+    @property
+    def caveat(self) -> str | None:
+        """What the summary must say about a source that took this route."""
+
+    def identity(self) -> str:
+        """All that affects the result, beside the snapshot. Raises `CompilerMissing`."""
+
+    def can_help(self, error: CompileError) -> bool:
+        """Is it worth trying, after the route before it failed like this?"""
+
+    def build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> store.Built: ...
+
+
+class Result(NamedTuple):
+    content: bytes
+    kernels: tuple[str, ...]
+    """Those that were asked for, less the wrong guesses."""
+
+
+class Builder:
+    def __init__(self, snapshot: Snapshot, routes: Sequence[Route], setting: str) -> None:
+        """`setting` changes when another route may have become the first that works."""
+        self._snapshot = snapshot
+        self._routes = routes
+        self._first_route = 0
+        self._hint_key = [snapshot.digest, setting]
+
+    def build(self, kernels: Sequence[str], *, guessed: bool = False) -> Result:
+        """Guessed kernels that do not exist are left out."""
+        # A hint only skips the attempts that failed last time. The result has a full key of its own.
+        hint_key = [*self._hint_key, repr((tuple(kernels), guessed))]
+        hint = store.recall(hint_key)
+        expected = [self._first_route, list(self._snapshot.hidden_names), list(kernels)]
+        if hint:
+            with suppress(CompileError, CompilerMissing):
+                return self._follow_hint(*hint)
+        result = self._try_routes(kernels, guessed)
+        outcome = [self._first_route, list(self._snapshot.hidden_names), list(result.kernels)]
+        if hint or outcome != expected:
+            store.remember(hint_key, outcome)
+        return result
+
+    def _follow_hint(self, route: int, hidden_names: list[str], kernels: list[str]) -> Result:
+        for name in hidden_names:
+            if name not in self._snapshot.hidden_names:
+                self._snapshot = self._snapshot.with_header(name)
+        return self._take_route(route, kernels, guessed=False)
+
+    def _try_routes(self, kernels: Sequence[str], guessed: bool) -> Result:
+        error: CompileError | None = None
+        missing: CompilerMissing | None = None
+        for place in range(self._first_route, len(self._routes)):
+            if error is None or self._routes[place].can_help(error):
+                try:
+                    return self._take_route(place, kernels, guessed)
+                except CompilerMissing as absence:
+                    missing = absence
+                except CompileError as failure:
+                    if diagnostics.blames_a_name(failure):
+                        raise
+                    error = failure
+        if error and missing:
+            raise CompileError(f"{error}\n\nIf this is valid CUDA, it needs a fuller compiler. {missing}") from None
+        raise error or missing or AssertionError("there is no route")
+
+    def _take_route(self, place: int, kernels: Sequence[str], guessed: bool) -> Result:
+        route = self._routes[place]
+        while True:
+            try:
+                result = Result(self._build_once(route, kernels), tuple(kernels))
+                break
+            except CompileError as error:
+                if guessed and kernels and diagnostics.blames_a_name(error):
+                    kernels = _without_the_blamed(kernels, error)
+                elif not self._add_missing_header(error):
+                    raise
+        self._first_route = place
+        if route.caveat:
+            ledger.note(f"{Path(self._snapshot.source.name).name}: {route.caveat}")
+        return result
+
+    def _build_once(self, route: Route, kernels: Sequence[str]) -> bytes:
+        key = [route.identity(), self._snapshot.digest, *kernels]
+        return store.build_once(key, lambda scratch: route.build(self._snapshot, kernels, scratch))
+
+    def _add_missing_header(self, error: CompileError) -> bool:
+        """Take in a header whose name only the preprocessor could put together, if it exists."""
+        name = diagnostics.missing_header(error)
+        if name is None:
+            return False
+        wider = self._snapshot.with_header(name)
+        if wider.digest == self._snapshot.digest:
+            return False
+        self._snapshot = wider
+        return True
+
+
+def _without_the_blamed(kernels: Sequence[str], error: CompileError) -> list[str]:
+    log = str(error).partition("\n")[2]
+    others = [name for name in kernels if not re.search(rf"&{re.escape(names.bare(name))}\b", log)]
+    return others if len(others) < len(kernels) else []

@@ -1,0 +1,49 @@
+"""Reads the logs of NVRTC, nvcc, GCC and Clang."""
+
+import re
+from pathlib import Path
+
+from ..errors import CompileError
+from .snapshot import Stage
+
+PROBE_FILE = Path(__file__).with_name("probe.cuh")
+NAMES_FILE = Path(__file__).with_name("kernel_names")
+
+_MAX_LINES = 60
+_ERROR = re.compile(r"^(\S.*?)(?:\(\d+\)|:\d+(?::\d+)?): (?:catastrophic |fatal )?error", re.MULTILINE)
+_TALLY = re.compile(r"^.* detected in the compilation of .*\n?", re.MULTILINE)
+_MISSING_HEADER = re.compile(
+    r"""cannot open source file "(.+)"|could not open source file "(.+?)"|fatal error: (.+): No such file"""
+    r"|fatal error: '(.+)' file not found"
+)
+
+
+def failure(source_name: str, compiler: str, log: str, stage: Stage) -> CompileError:
+    lines = _TALLY.sub("", stage.restore_paths(log)).strip().splitlines()
+    # The first error explains the rest, and must not be lost among warnings.
+    first = next((place for place, line in enumerate(lines) if _ERROR.match(line)), 0) if len(lines) > _MAX_LINES else 0
+    shown = lines[first : first + _MAX_LINES]
+    if len(shown) < len(lines):
+        shown.append(f"({len(lines) - len(shown)} more lines)")
+    return CompileError("\n".join([f"{source_name} does not compile with {compiler}:", *shown]))
+
+
+def missing_header(error: CompileError) -> str | None:
+    match = _MISSING_HEADER.search(str(error))
+    return "".join(match.groups("")) if match else None
+
+
+def blames_a_name(error: CompileError) -> bool:
+    """Is the source fine, and only the name of a kernel that we asked for wrong?"""
+    files = _ERROR.findall(str(error))
+    return bool(files) and all(Path(file).name in (PROBE_FILE.name, NAMES_FILE.name, "__nv_name_map") for file in files)
+
+
+def calls_undefined(error: CompileError, identifier: str) -> bool:
+    name = f"[\"']{re.escape(identifier)}[\"']"
+    pattern = rf"{name} (is undefined|was not declared|is not a member)|(undeclared identifier|member( named)?) {name}"
+    return re.search(pattern, str(error)) is not None
+
+
+def finds_overloads(error: CompileError) -> bool:
+    return re.search(r"which instance of|unresolved overloaded|overloaded function type", str(error)) is not None

@@ -1,0 +1,62 @@
+"""The headers that NVRTC lacks, and stand-ins for those that only host code needs."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+FOLDER = Path(__file__).parent / "include"
+PRELUDE = "#include <gpuops_prelude.h>\n"
+
+
+def _from_libcudacxx(name: str) -> str:
+    return f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
+
+
+_C_HEADERS = {
+    "assert": "",  # Built in.
+    "float": "#include <gpuops_float.h>\n",
+    "inttypes": "#include <gpuops_stdint.h>\n",
+    "limits": "#include <cuda/std/climits>\n",
+    "math": "#include <gpuops_math.h>\n",
+    "stdbool": "",
+    "stddef": "#include <gpuops_stddef.h>\n",
+    "stdint": "#include <gpuops_stdint.h>\n",
+    "stdio": "#include <gpuops_stdlib.h>\n",
+    "stdlib": "#include <gpuops_stdlib.h>\n",
+    "string": "#include <gpuops_stdlib.h>\n",
+    "time": "",
+}
+_STANDARD = {
+    **{spelling: text for name, text in _C_HEADERS.items() for spelling in (f"{name}.h", f"c{name}")},
+    **{name: _from_libcudacxx(name) for name in ("array", "limits", "tuple", "type_traits", "utility")},
+    "algorithm": "#include <gpuops_algorithm.h>\n",
+}
+_HOST_ONLY = re.compile(
+    r"c?(ctype|errno|signal|stdarg)(\.h)?|(unistd|fcntl|dirent|getopt|pthread|memory|sys/\w+)\.h"
+    r"|[io]stream|(io|f|s)stream|iomanip|string(_view)?|vector|deque|list|queue|stack|(unordered_)?(map|set)|memory"
+    r"|chrono|random|numeric|functional|iterator|optional|stdexcept|exception|thread|mutex|filesystem"
+)
+_HOST_LIBRARY = re.compile(
+    r"(cublas\w*|cudnn\w*|cusparse\w*|cusolver\w*|cufft\w*|curand|nccl|nvml|nvToolsExt\w*|cuda_profiler_api)\.h"
+    r"|(mpi|omp|Python)\.h|(nvtx3|torch|ATen|c10|pybind11|nanobind|tensorflow|xla)(/\w[\w.]*)+"
+)
+# Kernels often get the half types only through such a library's header.
+_HOST_LIBRARY_STAND_IN = "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n"
+
+
+def standard(included_names: Iterable[str]) -> dict[str, str]:
+    """The text of each standard header, by name. The toolkit's own headers include some of C's."""
+    wanted = {*included_names, *(f"{name}.h" for name in _C_HEADERS)}
+    return {name: text for name, text in _STANDARD.items() if name in wanted}
+
+
+def host_only_stand_ins(included_names: Iterable[str]) -> dict[str, str]:
+    return {name: "" for name in included_names if _HOST_ONLY.fullmatch(name)}
+
+
+def host_library_stand_ins(included_names: Iterable[str]) -> dict[str, str]:
+    return {name: _HOST_LIBRARY_STAND_IN for name in included_names if is_host_library(name)}
+
+
+def is_host_library(name: str) -> bool:
+    return _HOST_LIBRARY.fullmatch(name) is not None

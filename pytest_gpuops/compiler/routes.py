@@ -1,0 +1,91 @@
+"""The ways to compile CUDA, from the quickest and least demanding to the last resort."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import CompileError, CompilerMissing
+from . import diagnostics, external, headers, names, nvcc, nvrtc, signature, toolkit
+from .binary import Binary
+from .device_code import DeviceCode
+from .snapshot import Snapshot, write_files
+from .store import Built
+
+_NEEDS_MORE_THAN_DECLARATIONS = re.compile(r"not allowed in JIT mode|open source file|unrecognized option")
+
+
+@dataclass(frozen=True)
+class CudaRoute:
+    compiler: str
+    arch: str
+    prelude: bool = False
+    """Declare what nvcc does unasked, such as INFINITY. Not at first: code written for NVRTC declares its own."""
+    device_only: bool = False
+
+    @property
+    def caveat(self) -> str | None:
+        return "only the device code was compiled, for want of nvcc or a host library" if self.device_only else None
+
+    def identity(self) -> str:
+        landmarks = [(str(path), external.stamp(path)) for path in toolkit.find().landmarks()]
+        return repr((self, landmarks, nvcc.identity() if self.compiler == "nvcc" else None))
+
+    def can_help(self, error: CompileError) -> bool:
+        by_nvcc = "does not compile with nvcc" in str(error).partition("\n")[0]
+        if self.device_only:
+            # nvcc's word is final, unless it stopped at a header that only host code needs.
+            return not by_nvcc or headers.is_host_library(diagnostics.missing_header(error) or "")
+        return self.compiler == "nvcc" or not _NEEDS_MORE_THAN_DECLARATIONS.search(str(error))
+
+    def build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> Built:
+        expressions = [*map(names.address, kernels), *map(signature.probe_expression, kernels)]
+        # Without the probe, an error at the end of the file is not blamed on our lines.
+        after = signature.PROBE if kernels else ""
+        if kernels and self.compiler == "nvcc":
+            after += nvcc.naming_code(expressions)
+        edit = DeviceCode(snapshot, kernels).blank_the_rest if self.device_only else str
+        stage = snapshot.stage(scratch, before=headers.PRELUDE if self.prelude else "", after=after, edit=edit)
+        supplied = write_files(scratch / "supplied", self._supplied_headers(snapshot))
+        name, options = snapshot.source.name, snapshot.options
+        dependencies: set[str] = set()
+        if self.compiler == "nvrtc":
+            binary = nvrtc.build(name, stage, options, self.arch, expressions, [supplied, headers.FOLDER])
+        else:
+            binary, dependencies = nvcc.build(name, stage, options, self.arch, expressions, [supplied])
+        return Built(_with_plain_name(binary, name).to_bytes(), dependencies)
+
+    def _supplied_headers(self, snapshot: Snapshot) -> dict[str, str]:
+        included = snapshot.included_names
+        supplied = headers.host_library_stand_ins(included) if self.device_only else {}
+        if self.compiler == "nvrtc":
+            supplied |= headers.standard(included) | headers.host_only_stand_ins(included)
+        return supplied
+
+
+def cuda_routes(compiler: str, arch: str) -> list[CudaRoute]:
+    routes = [
+        CudaRoute("nvrtc", arch),
+        CudaRoute("nvrtc", arch, prelude=True),
+        CudaRoute("nvcc", arch),
+        CudaRoute("nvrtc", arch, prelude=True, device_only=True),
+        CudaRoute("nvcc", arch, device_only=True),
+    ]
+    return [route for route in routes if compiler in ("auto", route.compiler)]
+
+
+def setting(arch: str) -> str:
+    """What decides which routes are open."""
+    found = None
+    with suppress(CompilerMissing):
+        found = toolkit.find_nvcc()
+    return repr((CudaRoute("nvrtc", arch).identity(), found, external.environment()))
+
+
+def _with_plain_name(binary: Binary, name: str) -> Binary:
+    """Compilers put the working folder before the name of text that is in no file."""
+    if os.path.isabs(name):
+        return binary
+    return replace(binary, ptx=re.sub(rf'(\.file\s+\d+\s+")[^"]*/(?={re.escape(name)}")', r"\1", binary.ptx))

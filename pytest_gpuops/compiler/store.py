@@ -1,0 +1,58 @@
+"""Keeps the results of builds in memory and on disk, for as long as the files behind them stay the same."""
+
+import json
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import cache
+from .external import stamp
+
+_KEPT_IN_MEMORY = 256
+# What we add to a source and how we call the compilers affect the result too.
+_OWN_CODE = cache.digest(
+    path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*")) if path.suffix in (".py", ".h", ".cuh")
+)
+
+_recent: dict[str, bytes] = {}
+_changing_recent = threading.Lock()
+
+
+class Built(NamedTuple):
+    content: bytes
+    dependencies: Iterable[str] = ()
+    """The files and folders outside the snapshot that the compiler read."""
+
+
+def build_once(key: Iterable[str], build: Callable[[Path], Built]) -> bytes:
+    """Call `build` with an empty scratch folder, unless its result is at hand."""
+
+    def build_and_stamp() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="gpuops-") as scratch:
+            content, dependencies = build(Path(scratch).resolve())
+        return json.dumps({path: stamp(path) for path in dependencies}).encode() + b"\n" + content
+
+    name = cache.digest([_OWN_CODE, *key])
+    stored = _recent.get(name)
+    if stored is None or not _is_current(stored):
+        stored = cache.cached([name], build_and_stamp, is_current=_is_current)
+        with _changing_recent:
+            _recent[name] = stored
+            if len(_recent) > _KEPT_IN_MEMORY:
+                del _recent[next(iter(_recent))]
+    return stored.partition(b"\n")[2]
+
+
+def recall(key: Iterable[str]) -> Any:
+    stored = cache.read([_OWN_CODE, *key])
+    return json.loads(stored) if stored else None
+
+
+def remember(key: Iterable[str], value: object) -> None:
+    cache.write([_OWN_CODE, *key], json.dumps(value).encode())
+
+
+def _is_current(stored: bytes) -> bool:
+    return all(stamp(path) == known for path, known in json.loads(stored[: stored.index(b"\n")]).items())

@@ -1,0 +1,76 @@
+"""Finds NVIDIA's compilers and headers."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ..errors import CompilerMissing
+
+GET_NVCC = "Install nvcc with `pip install 'pytest-gpuops[nvcc]'` or with the CUDA Toolkit; it needs g++ too."
+
+# Where the wheels of each CUDA version put NVRTC and the headers, under site-packages/nvidia.
+_WHEEL_LIBRARIES = {12: "cuda_nvrtc/lib/libnvrtc.so.12", 13: "cu13/lib/libnvrtc.so.13"}
+_WHEEL_HEADERS = {
+    12: ("cuda_runtime/include", "cuda_cccl/include", "cuda_nvcc/include", "cublas/include", "curand/include"),
+    13: ("cu13/include", "cu13/include/cccl", "cu13/cccl/include"),
+}
+# One file from each package of headers. They change whenever the package does.
+_RUNTIME, _CCCL, _CRT = "cuda_runtime_api.h", "cuda/std/version", "crt/host_defines.h"
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    nvrtc: Path
+    include_dirs: tuple[Path, ...]
+
+    def landmarks(self) -> list[Path]:
+        """The files that an upgrade of any part would replace."""
+        headers = [folder / name for folder in self.include_dirs for name in (_RUNTIME, _CCCL, _CRT, "")]
+        return [self.nvrtc, *headers]
+
+
+@cache
+def find() -> Toolkit:
+    """The toolkit of the same major version as cuda-bindings, and so as the driver that must load its cubins.
+
+    cuda.pathfinder alone would take the newest, though the `cu12` extra installs CUDA 12 beside 13.
+    """
+    from cuda.bindings import __version__ as bindings_version
+
+    major = int(bindings_version.partition(".")[0])
+    library = _in_wheels(_WHEEL_LIBRARIES[major]) if major in _WHEEL_LIBRARIES else []
+    folders = [folder for name in _WHEEL_HEADERS.get(major, ()) for folder in _in_wheels(name)[:1]]
+    for package, landmark in (("cudart", _RUNTIME), ("cccl", _CCCL), ("nvcc", _CRT)):
+        if not any((folder / landmark).exists() for folder in folders):
+            from cuda.pathfinder import find_nvidia_header_directory  # Slow to import, and seldom needed.
+
+            folders += map(Path, filter(None, [find_nvidia_header_directory(package)]))
+    return Toolkit(library[0] if library else _installed_nvrtc(), tuple(folders))
+
+
+def find_nvcc() -> str:
+    if chosen := os.environ.get("CUDACXX"):
+        if found := shutil.which(chosen):
+            return os.path.abspath(found)
+        raise CompilerMissing(f"CUDACXX is {chosen!r}, which is not a program. Correct or unset it. {GET_NVCC}")
+    homes = filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"])
+    for candidate in [*map(str, _in_wheels("cu13/bin/nvcc")), "nvcc", *(f"{home}/bin/nvcc" for home in homes)]:
+        if found := shutil.which(candidate):
+            return os.path.abspath(found)
+    raise CompilerMissing(f"nvcc is not installed. {GET_NVCC}")
+
+
+def _in_wheels(relative: str) -> list[Path]:
+    return [path for folder in sys.path if (path := Path(folder, "nvidia", relative).absolute()).exists()]
+
+
+def _installed_nvrtc() -> Path:
+    from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+    try:
+        return Path(load_nvidia_dynamic_lib("nvrtc").abs_path)
+    except DynamicLibNotFoundError:
+        raise CompilerMissing("NVRTC is not installed. Install it with `pip install nvidia-cuda-nvrtc`.") from None
