@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .checks.domain import tensor
     from .devices import Device, DeviceArray, DeviceInfo, Kernel, Kernels
     from .frameworks import Implementation, Op
+    from .timing.winners import tuned
 
 __all__ = [
     "CheckFailure",
@@ -22,6 +23,7 @@ __all__ = [
     "Op",
     "Unsupported",
     "tensor",
+    "tuned",
 ]
 
 # pytest imports this package in every suite, so whatever needs NumPy or CUDA loads on first use.
@@ -34,6 +36,7 @@ _LAZY_MODULES = {
     "Kernels": ".devices",
     "Op": ".frameworks",
     "tensor": ".checks.domain",
+    "tuned": ".timing.winners",
 }
 
 if not TYPE_CHECKING:

@@ -72,6 +72,9 @@ class Function(Protocol):
     @property
     def static_shared(self) -> int: ...
 
+    def occupancy(self, threads: int, shared: int) -> float:
+        """The share of a multiprocessor's threads that blocks of this size can keep resident."""
+
     def launch(self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], memories: Sequence[Memory]) -> None:
         """Run with `values`, which fit the kernel's `Layout`. `memories` are those that they point into."""
 
@@ -96,6 +99,10 @@ class Backend(Protocol):
     @property
     def lost(self) -> bool:
         """Has a kernel left the device unusable for the rest of this process?"""
+
+    @property
+    def hung(self) -> bool:
+        """Is a kernel running that only the end of this process will stop?"""
 
     def allocate(self, nbytes: int, dtype: np.dtype[Any], *, skew: int, zeroed: bool) -> Memory:
         """Return memory that starts `skew` bytes past a multiple of `ALIGNMENT`."""

@@ -1,5 +1,6 @@
 """The back end that runs PTX on the CPU."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from .. import emulator
 from ..compiler import Binary, CompiledKernel
+from ..compiler.resources import registers_and_local_bytes
 from . import dlpack, poison
 from .arguments import Layout
 from .backend import ALIGNMENT, Bytes, DeviceInfo, Dim3, Memory
@@ -71,6 +73,14 @@ class EmulatedFunction:
         bounds = re.search(rf"\.entry {re.escape(kernel.symbol)}\([^{{]*\.maxntid (\d+)", kernel.binary.ptx)
         self.max_threads = int(bounds[1]) if bounds else _MAX_THREADS
 
+    def occupancy(self, threads: int, shared: int) -> float:
+        """As on compute capability 9.0, where each of four schedulers has 16,384 registers for its warps."""
+        registers, _ = registers_and_local_bytes(self._kernel.binary.cubin, self._kernel.symbol)
+        warps = math.ceil(threads / 32)
+        by_registers = 4 * (16384 // (256 * math.ceil(registers / 8))) // warps
+        by_shared = 228 * 1024 // (128 * math.ceil((self.static_shared + shared + 1024) / 128))
+        return min(32, 64 // warps, by_registers, by_shared) * warps / 64
+
     def launch(self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], memories: Sequence[Memory]) -> None:
         __tracebackhide__ = True
         arguments = emulator_arguments(self._kernel, self._layout, self._layout.struct.pack(*values))
@@ -92,6 +102,7 @@ class EmulatorBackend:
     dlpack_device = (dlpack.CPU, 0)
     stream = None
     lost = False
+    hung = False
 
     def __init__(self) -> None:
         # The launch limits are those of compute capability 9.0, which the PTX is compiled for.

@@ -1,13 +1,16 @@
 """The kernels of one source on one device, and their launches."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..compiler import Binary, CompiledKernel, Program
+from ..compiler.resources import registers_and_local_bytes
 from ..errors import UnknownName
 from .arguments import Converter, describe, make_converter
 from .backend import Dim3, Memory, Module
@@ -16,6 +19,14 @@ if TYPE_CHECKING:
     from .device import Device
 
 Extent = SupportsIndex | tuple[SupportsIndex, ...]
+
+
+@dataclass(frozen=True)
+class Resources:
+    registers: int
+    local_bytes: int
+    """For each thread: spilled registers, and arrays that could not be kept in registers."""
+    occupancy: float
 
 
 class Kernels:
@@ -139,6 +150,12 @@ class Kernel:
             self._before_launch(self._compiled.binary)
         self._device.launches += 1
         self._function.launch(blocks, threads, shared_bytes, values, memories)
+
+    def resources(self, block: Extent, *, shared: SupportsIndex = 0) -> Resources:
+        """What a thread uses, and how full such blocks keep a multiprocessor."""
+        threads = math.prod(self._checked_extents(1, block)[1])
+        registers, local_bytes = registers_and_local_bytes(self._compiled.binary.cubin, self._compiled.symbol)
+        return Resources(registers, local_bytes, self._function.occupancy(threads, self._checked_shared(shared)))
 
     def _signature(self) -> str:
         return f"{self.name}({', '.join(map(describe, self._compiled.parameters))})"

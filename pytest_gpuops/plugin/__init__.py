@@ -3,4 +3,17 @@
 pytest loads this package in every suite, so its modules import nothing heavy until a fixture is used.
 """
 
-pytest_plugins = [f"{__name__}.{name}" for name in ("options", "fixtures", "checking", "summary", "isolation")]
+pytest_plugins = [
+    f"{__name__}.{name}"
+    for name in (
+        "options",
+        "cards",
+        "requirements",
+        "fixtures",
+        "checking",
+        "benchmarks",
+        "tuning",
+        "summary",
+        "isolation",
+    )
+]

@@ -1,6 +1,7 @@
 """Code loaded on a GPU, and its launches."""
 
 import ctypes
+import math
 import threading
 import weakref
 from collections.abc import Sequence
@@ -76,6 +77,13 @@ class GpuFunction:
 
     def _attribute(self, attribute: Any) -> int:
         return int(self._context.call(driver.cuFuncGetAttribute, attribute, self._handle))
+
+    def occupancy(self, threads: int, shared: int) -> float:
+        call = self._context.call
+        blocks = call(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, self._handle, threads, shared)
+        capacity = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR
+        resident = call(driver.cuDeviceGetAttribute, capacity, call(driver.cuCtxGetDevice))
+        return float(blocks * math.ceil(threads / 32) * 32 / resident)
 
     def launch(self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], memories: Sequence[Any]) -> None:
         __tracebackhide__ = True

@@ -1,0 +1,147 @@
+"""The `benchmark_op` fixture, which puts its figures into pytest-benchmark's, and their table and plot."""
+
+import copy
+import warnings
+from collections import defaultdict
+from collections.abc import Generator, Iterator
+from dataclasses import asdict
+from importlib import util
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from ..devices import Device
+    from ..timing.comparison import BenchmarkOp
+    from ..timing.figures import Timing
+
+_FORMAT_VERSION = 1
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+_INSTALL = "Install pytest-gpuops with its `benchmark` extra."
+_COMPARISONS = pytest.StashKey[list[list[dict[str, Any]]]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("gpuops").addoption(
+        "--gpuops-plot",
+        type=Path,
+        metavar="FILE",
+        help="write a plot of each benchmark's throughput against size to a .png, .svg or .pdf file",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    plot: Path | None = config.getoption("gpuops_plot")
+    if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
+        raise pytest.UsageError(f"--gpuops-plot={plot} must end in one of {', '.join(_PLOT_SUFFIXES)}.")
+    if plot and util.find_spec("matplotlib") is None:
+        raise pytest.UsageError(f"--gpuops-plot needs matplotlib. {_INSTALL}")
+    has_pytest_benchmark = hasattr(config.option, "benchmark_storage")
+    config.pluginmanager.register(Benchmarks() if has_pytest_benchmark else Unavailable(), "gpuops-benchmarks")
+
+
+class Unavailable:
+    @pytest.fixture
+    def benchmark_op(self) -> None:
+        """Needs pytest-benchmark."""
+        pytest.fail(f"benchmark_op needs pytest-benchmark, which is missing or disabled. {_INSTALL}", pytrace=False)
+
+
+class Benchmarks:
+    def __init__(self) -> None:
+        self._saved_devices: defaultdict[str, set[str]] = defaultdict(set)
+        self._comparisons: list[tuple[str, list[dict[str, Any]]]] = []
+
+    # Naming `benchmark` here is what makes --benchmark-only and --benchmark-skip see the test.
+    @pytest.fixture
+    def benchmark_op(
+        self, request: pytest.FixtureRequest, gpuops_device: "Device", benchmark: Any
+    ) -> "Iterator[BenchmarkOp]":
+        """Verify and time variants of an op against baselines, on the device."""
+        from ..timing.clock import Effort
+        from ..timing.comparison import BenchmarkOp
+
+        marker = request.node.get_closest_marker("benchmark")
+        options = {name: request.config.getoption(f"benchmark_{name}") for name in ("min_rounds", "max_time")}
+        options |= marker.kwargs if marker else {}
+        effort = Effort(min_rounds=options["min_rounds"], max_seconds=float(options["max_time"]))
+        comparisons = request.node.stash[_COMPARISONS] = []
+
+        def publish(timings: "list[Timing]") -> None:
+            if timings:
+                call = f" #{len(comparisons) + 1}" if comparisons else ""
+                comparisons.append([asdict(timing) for timing in timings])
+                self._warn_of_other_devices([_add_entry(benchmark, call, timing) for timing in timings], timings[0])
+
+        yield BenchmarkOp(gpuops_device, effort if benchmark.enabled else None, publish)
+        benchmark.skipped = True  # Only its copies are used, and it would warn of that.
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_benchmark_compare_machine_info(self, compared_benchmark: dict[str, Any]) -> None:
+        for entry in compared_benchmark["benchmarks"]:
+            if device := entry.get("extra_info", {}).get("gpuops", {}).get("device"):
+                self._saved_devices[entry["fullname"]].add(device)
+
+    def _warn_of_other_devices(self, fullnames: list[str], timing: "Timing") -> None:
+        if others := {device for name in fullnames for device in self._saved_devices[name]} - {timing.device}:
+            message = (
+                f"The saved run was timed on {' and '.join(sorted(others))}, and this one on {timing.device}, so "
+                "the comparison says nothing about the code. Keep each card's runs in its own --benchmark-storage."
+            )
+            warnings.warn(pytest.PytestWarning(message), stacklevel=1)
+
+    # The figures travel on a report, so that those of a child process reach the table too.
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and item.stash.get(_COMPARISONS, None):
+            report.gpuops_comparisons = item.stash[_COMPARISONS]  # type: ignore[attr-defined]
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for comparison in getattr(report, "gpuops_comparisons", ()):
+            self._comparisons.append((report.nodeid, comparison))
+
+    # Before pytest-benchmark's summary, which ends the run if it finds a regression.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+        plot: Path | None = config.getoption("gpuops_plot")
+        if not self._comparisons:
+            if plot:
+                terminalreporter.line(f"Nothing was timed with benchmark_op, so {plot} was not written.", yellow=True)
+            return
+        from ..timing import table
+        from ..timing.figures import Timing, describe
+
+        comparisons = [(nodeid, [Timing(**row) for row in rows]) for nodeid, rows in self._comparisons]
+        terminalreporter.section("gpuops benchmarks")
+        terminalreporter.line(table.heading([timing for _, timings in comparisons for timing in timings]))
+        sweeps = defaultdict(list)
+        for nodeid, timings in comparisons:
+            terminalreporter.line(f"\n{nodeid}  {describe(timings[0].dims)}", bold=True)
+            for line in table.table(timings):
+                terminalreporter.line(f"  {line}")
+            sweeps[nodeid.partition("[")[0]].extend(timings)
+        if plot:
+            from ..timing.plot import save
+
+            save(sweeps, config.invocation_params.dir / plot)
+            terminalreporter.line(f"\nWrote the plot to {plot}")
+
+
+def _add_entry(benchmark: Any, call: str, timing: "Timing") -> str:
+    """Give pytest-benchmark one variant's samples, and return their name there.
+
+    Its fixture takes one measurement, by its own timer. So each variant gets a copy, whose rounds we then replace.
+    """
+    entry = copy.copy(benchmark)
+    entry.name, entry.fullname = (f"{name}{call}/{timing.name}" for name in (benchmark.name, benchmark.fullname))
+    entry.group = benchmark.group or benchmark.name + call
+    figures = {name: value for name, value in asdict(timing).items() if name != "samples"}
+    entry.extra_info = {**benchmark.extra_info, "gpuops": {"version": _FORMAT_VERSION, **figures}}
+    entry.cprofile = False
+    entry.pedantic(lambda: None, rounds=len(timing.samples))
+    entry.stats.stats.data[:] = timing.samples
+    entry.stats.options["timer"] = f"gpuops {timing.clock} clock"
+    return str(entry.fullname)

@@ -1,0 +1,39 @@
+"""The `autotune` fixture."""
+
+import os
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+import pytest
+
+from .. import ledger
+
+if TYPE_CHECKING:
+    from ..devices import Device
+    from ..timing.tuner import Autotune
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("gpuops").addoption(
+        "--gpuops-retune", action="store_true", help="make autotune search again, even where it remembers a winner"
+    )
+
+
+@pytest.fixture
+def autotune(request: pytest.FixtureRequest, gpuops_device: "Device") -> "Autotune":
+    """Find the fastest configuration of a kernel among those that are right, and remember it."""
+    from ..timing.tuner import Autotune
+
+    plugins = request.config.pluginmanager
+    terminal, capture = plugins.get_plugin("terminalreporter"), plugins.get_plugin("capturemanager")
+
+    def show(line: str) -> None:
+        if terminal is not None:
+            with capture.global_and_fixture_disabled() if capture else nullcontext():
+                terminal.write(f"\n{line}", flush=True)
+
+    is_worker = "PYTEST_XDIST_WORKER" in os.environ
+    if is_worker:
+        ledger.note("autotune remembers no winner under xdist, whose workers disturb each other's times")
+    retune = request.config.getoption("gpuops_retune")
+    return Autotune(gpuops_device, request.path.parent, show, retune=retune, remembers=not is_worker)

@@ -1,0 +1,1 @@
+"""Measures ops that have been verified: comparisons, the card's limits, plots and the autotuner."""
