@@ -17,12 +17,13 @@ FailureKind = Literal[
 
 
 class CheckFailure(AssertionError):
-    """The op is wrong. `kind` says in which way."""
+    """The op is wrong. `kind` says in which way, and after a check `sizes` has the smallest failing sizes."""
 
     def __init__(self, kind: FailureKind, detail: str) -> None:
         super().__init__(kind, detail)
         self.kind = kind
         self.detail = detail
+        self.sizes: dict[str, int | tuple[int, ...]] = {}
 
     def __str__(self) -> str:
         return f"[{self.kind}] {self.detail}"

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 
 import pytest
 
-from .fixtures import device_lost
+from .cards import device_lost
 
 _EXIT_SECONDS = 60
 _LOG_TAIL = 4000

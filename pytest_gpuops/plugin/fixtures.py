@@ -1,15 +1,13 @@
 """The fixtures for devices and compiled kernels."""
 
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..errors import GpuUnavailable
-from .options import device_name, no_gpu_message, prepare_device
+from .cards import open_device
 
 if TYPE_CHECKING:
     from ..devices import Device, Kernels
@@ -17,26 +15,10 @@ if TYPE_CHECKING:
 _TEST_FOLDER = pytest.StashKey[Path]()
 
 
-def open_devices() -> "list[Device]":
-    """The devices that this process has used, found without importing their package."""
-    registry = sys.modules.get("pytest_gpuops.devices.registry")
-    return registry.open_devices() if registry else []
-
-
-def device_lost() -> bool:
-    return any(device.lost for device in open_devices())
-
-
 @pytest.fixture(scope="session")
 def gpuops_device(pytestconfig: pytest.Config) -> "Device":
     """The same as `device`, for suites that have a `device` fixture of their own."""
-    from ..devices import get_device
-
-    try:
-        prepare_device(pytestconfig)
-        return get_device(device_name(pytestconfig))
-    except GpuUnavailable as reason:
-        pytest.exit(no_gpu_message(reason), pytest.ExitCode.USAGE_ERROR)
+    return open_device(pytestconfig)
 
 
 @pytest.fixture(scope="session")

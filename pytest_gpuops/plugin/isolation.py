@@ -4,6 +4,8 @@ A fault ends CUDA for its whole process, so the tests after it run in a child pr
 --gpuops-sanitize uses the same children from the first test on.
 """
 
+import atexit
+import os
 import sys
 from collections.abc import Generator
 from contextlib import suppress
@@ -13,10 +15,25 @@ import pytest
 
 from .. import ledger
 from ..errors import CheckFailure
-from .fixtures import device_lost, open_devices
+from .cards import device_lost, open_devices
 
 if TYPE_CHECKING:
     from .child import ChildProcess, Outcome
+
+
+def _kernel_still_running() -> bool:
+    return any(device.backend.hung for device in open_devices())
+
+
+def _exit_now(session: pytest.Session) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(session.exitstatus)
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    if _kernel_still_running():
+        atexit.register(_exit_now, session)  # CUDA's own clean-up would wait for the kernel.
 
 
 def _synchronize_devices() -> None:
@@ -47,6 +64,8 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, object, object
         finally:
             if device_lost():
                 ledger.note("a kernel fault ended a process's use of the GPU; later tests ran in a new process")
+                if _kernel_still_running():
+                    ledger.note("a hung kernel could not be stopped: it slowed later tests, so distrust their timings")
                 # The child sets up wider fixtures anew, and may need the ports and files that ours hold.
                 with suppress(CheckFailure):
                     item.session._setupstate.teardown_exact(None)

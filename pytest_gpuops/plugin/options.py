@@ -7,8 +7,6 @@ from contextlib import suppress
 
 import pytest
 
-from ..errors import GpuUnavailable
-
 _GPU_FLAG_OWNER = pytest.StashKey[str]()
 _DEVICE_NAME = re.compile(r"emulator|gpu(:(0|[1-9]\d*))?")
 
@@ -76,31 +74,7 @@ def device_name(config: pytest.Config) -> str:
     return chosen or ("gpu" if wants_gpu else "emulator")
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    asked_by_flag = config.stash.get(_GPU_FLAG_OWNER, None) == "plugin" or config.getoption("gpuops_sanitize")
-    if asked_by_flag and device_name(config) == "emulator":
-        raise pytest.UsageError("--gpuops-device=emulator contradicts --gpu and --gpuops-sanitize. Drop one of them.")
-    # A suite's own --gpu may have nothing to do with us, so then the GPU is looked for when a test needs it.
-    if (asked_by_flag or config.getoption("gpuops_device")) and not config.getoption("help"):
-        try:
-            prepare_device(config)
-        except GpuUnavailable as reason:
-            raise pytest.UsageError(no_gpu_message(reason)) from None
-
-
-def prepare_device(config: pytest.Config) -> None:
-    """Make sure that the chosen device can be opened, and pass our options on to it."""
-    kind, _, index = device_name(config).partition(":")
-    if kind == "gpu":
-        from ..devices.gpu.availability import require_gpu
-        from ..devices.gpu.settings import settings
-
-        require_gpu(int(index or 0))
-        settings.timeout = config.getoption("gpuops_timeout")
-        settings.exact_allocations = config.getoption("gpuops_sanitize")
-
-
-def no_gpu_message(reason: GpuUnavailable) -> str:
-    return (
-        f"These tests were asked to run on a GPU, and none is usable. {reason} Without --gpu they run on the emulator."
-    )
+def asked_for_gpu(config: pytest.Config) -> bool:
+    """A suite's own --gpu may have nothing to do with us, so it counts only once a test uses our device."""
+    by_flag = config.stash.get(_GPU_FLAG_OWNER, None) == "plugin" or config.getoption("gpuops_sanitize")
+    return bool(by_flag) or config.getoption("gpuops_device") not in (None, "emulator")

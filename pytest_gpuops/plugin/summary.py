@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import ledger
-from .fixtures import open_devices
+from ..errors import CheckFailure
+from .cards import open_devices
 
 if TYPE_CHECKING:
     from ..devices import Device
@@ -30,6 +31,14 @@ def _counted(amount: float, plural: str) -> str:
     return f"{amount:,.0f} {singular if amount == 1 else plural}"
 
 
+def _record_for_junit(item: pytest.Item, failure: CheckFailure) -> None:
+    item.user_properties.append(("gpuops_kind", failure.kind))
+    if failure.sizes:
+        item.user_properties.append(
+            ("gpuops_sizes", ", ".join(f"{name}={size}" for name, size in failure.sizes.items()))
+        )
+
+
 class Summary:
     def __init__(self) -> None:
         self._launches_reported = {device: device.launches for device in open_devices()}
@@ -40,7 +49,11 @@ class Summary:
         self._notes: Counter[str] = Counter()
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        if call.excinfo and isinstance(call.excinfo.value, CheckFailure):
+            _record_for_junit(item, call.excinfo.value)
         report = yield
         if report.when == "call" and not report.skipped:
             self._device_of_test = (getattr(item, "funcargs", None) or {}).get("gpuops_device")

@@ -5,7 +5,7 @@ import pytest
 
 from pytest_gpuops import CheckFailure, ledger
 
-pytestmark = pytest.mark.usefixtures("gpu_only")
+pytestmark = pytest.mark.gpuops_requires(gpu=True)
 
 
 @pytest.fixture

@@ -115,7 +115,7 @@ def test_last_failed_remembers_failures_in_children(pytester):
     pytester.runpytest_subprocess("--lf").assert_outcomes(failed=2)
 
 
-@pytest.mark.usefixtures("gpu_only")
+@pytest.mark.gpuops_requires(gpu=True)
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_real_faults_fail_only_their_own_tests(pytester, workers):
     pytester.makepyfile(REAL_FAULTS)
@@ -127,7 +127,7 @@ def test_real_faults_fail_only_their_own_tests(pytester, workers):
     result.stdout.re_match_lines_random([r".*kernel stall.*still running", r".*\.npz"])
 
 
-@pytest.mark.usefixtures("gpu_only")
+@pytest.mark.gpuops_requires(gpu=True)
 @pytest.mark.parametrize(
     ("tool", "selected", "culprit", "finding"),
     [

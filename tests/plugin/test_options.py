@@ -1,3 +1,5 @@
+from xml.etree import ElementTree
+
 import pytest
 
 LAUNCHES_TWICE = """
@@ -86,3 +88,21 @@ def test_relative_paths_start_at_each_test_file(pytester):
             f"def test(load_kernels): assert list(load_kernels('op.cu')) == ['{name}']"
         )
     pytester.runpytest_subprocess().assert_outcomes(passed=2)
+
+
+def test_junit_has_the_kind_and_the_sizes(pytester):
+    pytester.makepyfile(
+        """
+        from pytest_gpuops import tensor
+
+        def test_wrong(device, check_op):
+            check_op(lambda x: device.array(x.numpy() + 1), lambda x: x, inputs={"x": tensor("n", low=0, high=1)},
+                     dims={"n": (3, 9)})
+        """
+    )
+    pytester.runpytest_subprocess("--junitxml=out.xml", "-W", "error").assert_outcomes(failed=1)
+    properties = ElementTree.parse(pytester.path / "out.xml").findall(".//property")
+    assert {entry.get("name"): entry.get("value") for entry in properties} == {
+        "gpuops_kind": "value",
+        "gpuops_sizes": "n=3",
+    }

@@ -59,6 +59,10 @@ class GpuBackend:
     def lost(self) -> bool:
         return self.context.lost
 
+    @property
+    def hung(self) -> bool:
+        return self.context.hung
+
     def allocate(self, nbytes: int, dtype: np.dtype[Any], *, skew: int, zeroed: bool) -> GpuMemory:
         if self.is_checking:
             from .rehearsal import MAX_BYTES, stand_in

@@ -56,6 +56,7 @@ class Context:
     def __init__(self, index: int, arch: str) -> None:
         self.index = index
         self.lost = False
+        self.hung = False
         self.last_kernel: str | None = None
         self.thread = _ThreadState()
         self._device = self.unwrap(driver.cuDeviceGet(index))
@@ -130,7 +131,7 @@ class Context:
             if _poll(query, settings.timeout):
                 return
             self.lost = True
-            self._stop_running_kernels(query)
+            self.hung = not self._stop_running_kernels(query)
         raise CheckFailure(
             "hang",
             f"{self._suspect()} was still running on the GPU after {settings.timeout:g} s. "
@@ -149,9 +150,10 @@ class Context:
             self.call(driver.cuStreamCreateWithPriority, non_blocking, highest),
         )
 
-    def _stop_running_kernels(self, query: _Query) -> None:
-        """A trap in any kernel ends all those of its context, which frees the card for later tests."""
-        if self._trap is not None:
-            function, stream = self._trap
-            driver.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, 0, 0)
-            _poll(query, _STOP_SECONDS)
+    def _stop_running_kernels(self, query: _Query) -> bool:
+        """A trap in any kernel ends all those of its context. It cannot start if a hung kernel fills the card."""
+        if self._trap is None:
+            return False
+        function, stream = self._trap
+        driver.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, 0, 0)
+        return _poll(query, _STOP_SECONDS)

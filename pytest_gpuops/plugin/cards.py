@@ -1,0 +1,115 @@
+"""Opens the chosen device. Under xdist, gives each worker a GPU and keeps workers that share one from starving."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import pytest
+
+from ..errors import GpuUnavailable
+from .options import asked_for_gpu, device_name
+
+if TYPE_CHECKING:
+    from ..devices import Device
+
+# Left alone, JAX and TensorFlow each take most of a card at their first use.
+_TAKE_MEMORY_AS_NEEDED = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+_COUNT_GPUS = "from pytest_gpuops.devices.gpu.availability import count_gpus; print(count_gpus())"
+_POOL_BYTES_KEPT = 2**28
+
+
+def open_devices() -> "list[Device]":
+    """The devices that this process has used, found without importing their package."""
+    registry = sys.modules.get("pytest_gpuops.devices.registry")
+    return registry.open_devices() if registry else []
+
+
+def device_lost() -> bool:
+    return any(device.lost for device in open_devices())
+
+
+def open_device(config: pytest.Config) -> "Device":
+    from ..devices import get_device
+
+    try:
+        return get_device(_prepare(config))
+    except GpuUnavailable as reason:
+        pytest.exit(_no_gpu_message(reason), pytest.ExitCode.USAGE_ERROR)
+
+
+def _prepare(config: pytest.Config) -> str:
+    """Make sure that the chosen device can be opened, pass our options on to it, and return its name."""
+    name = device_name(config)
+    if name == "emulator":
+        return name
+    from ..devices.gpu import availability
+    from ..devices.gpu.settings import settings
+
+    index = int(name.partition(":")[2] or 0)
+    availability.require_gpu(index)
+    if name == "gpu" and (worker := _worker_number()):
+        index = worker % availability.count_gpus()
+    settings.timeout = config.getoption("gpuops_timeout")
+    settings.exact_allocations = config.getoption("gpuops_sanitize")
+    return f"gpu:{index}"
+
+
+def _no_gpu_message(reason: GpuUnavailable) -> str:
+    return f"The tests were asked to run on a GPU, and none is usable. {reason} Without --gpu they run on the emulator."
+
+
+def _worker_number() -> int | None:
+    number = re.search(r"\d+$", os.environ.get("PYTEST_XDIST_WORKER", ""))
+    return int(number[0]) if number else None
+
+
+def _visible_gpus() -> list[str]:
+    """Counted in another process, since CUDA reads CUDA_VISIBLE_DEVICES only once."""
+    counted = subprocess.run([sys.executable, "-c", _COUNT_GPUS], capture_output=True, text=True, check=False)
+    count = 0 if counted.returncode else int(counted.stdout)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
+    if not asked_for_gpu(config) or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+        return None
+    return max(1, len(_visible_gpus())) if device_name(config) == "gpu" else 1
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if not asked_for_gpu(config) or config.getoption("help"):
+        return
+    if device_name(config) == "emulator":
+        raise pytest.UsageError("--gpuops-device=emulator contradicts --gpu and --gpuops-sanitize. Drop one of them.")
+    for variable, value in _TAKE_MEMORY_AS_NEEDED.items():
+        os.environ.setdefault(variable, value)
+    if hasattr(config, "workerinput"):
+        # With only its own card in sight, a worker's frameworks use that one too.
+        if device_name(config) == "gpu" and (gpus := _visible_gpus()):
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpus[(_worker_number() or 0) % len(gpus)]
+        with suppress(GpuUnavailable):  # The first test that needs the GPU reports this through xdist.
+            _prepare(config)
+    elif all("popen" in worker for worker in config.getoption("tx", None) or ()):
+        try:
+            _prepare(config)
+        except GpuUnavailable as reason:
+            raise pytest.UsageError(_no_gpu_message(reason)) from None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_logfinish() -> None:
+    """Give back the memory that a large test left in the libraries' pools."""
+    if all(device.info.emulated for device in open_devices()) or device_lost():
+        return
+    pool = sys.modules["cupy"].get_default_memory_pool()
+    if pool.free_bytes() > _POOL_BYTES_KEPT:
+        pool.free_all_blocks()
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized() and torch.cuda.memory_reserved() > _POOL_BYTES_KEPT:
+        torch.cuda.empty_cache()
