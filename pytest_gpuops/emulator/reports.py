@@ -36,6 +36,8 @@ class Reporter:
             layout.SKIPPED_WARP_OPERATION: lambda: self._skipped("a warp operation", "lane in its mask"),
             layout.BAD_BARRIER: self._bad_barrier,
             layout.NOT_IN_MASK: self._not_in_mask,
+            layout.PARTIAL_WARP: self._partial_warp,
+            layout.OVERSIZED_COPY: self._oversized_copy,
             layout.DEADLOCK: self._deadlock,
             layout.ENDLESS_LOOP: self._endless_loop,
             layout.TOO_MANY_TURNS: self._too_many_turns,
@@ -131,6 +133,8 @@ class Reporter:
             )
         read = f"the read {where} reads {self._places.describe(origin.address, origin.size)}"
         allocation = space.owner(origin.address)
+        if origin.inherited == layout.IN_FLIGHT and not allocation:
+            return f"{read}, before the asynchronous copy to it has been waited for."
         earlier = allocation.numbered_origin(origin.inherited) if allocation else None
         # Only the first read in a chain of launches is the mistake.
         return earlier.removeprefix("It came from ") if earlier else f"{read}, which nothing had written."
@@ -161,6 +165,18 @@ class Reporter:
         lane, mask = self._fault.thread % 32, self._fault.detail
         detail = f"{self._culprit} joins a warp operation whose mask, {mask:#010x}, leaves out its own lane, {lane}."
         return CheckFailure("barrier", detail)
+
+    def _partial_warp(self) -> Exception:
+        return CheckFailure(
+            "barrier",
+            f"{self._culprit} runs a matrix instruction with only the lanes {self._fault.detail:#010x} of its warp. "
+            "All 32 must take part, so none may have returned, and the block must hold whole warps.",
+        )
+
+    def _oversized_copy(self) -> Exception:
+        source_size, size = divmod(self._fault.detail, 2**32)
+        detail = f"{self._culprit} starts an asynchronous copy of {size} bytes with a source size of {source_size}."
+        return CheckFailure("out-of-bounds", f"{detail} The source size must be between 0 and {size}.")
 
     def _deadlock(self) -> Exception:
         fault = self._fault

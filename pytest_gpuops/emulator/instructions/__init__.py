@@ -1,6 +1,6 @@
 """The handlers that translate instructions, a module for each family."""
 
-from . import atomics, barriers, calls, compare, conversion, floating, integer, logic, memory, moves, warp
+from . import atomics, barriers, calls, compare, conversion, copies, floating, integer, logic, memory, mma, moves, warp
 from .registry import THREAD_INSTRUCTIONS, VALUE_INSTRUCTIONS
 
 __all__ = [
@@ -11,10 +11,12 @@ __all__ = [
     "calls",
     "compare",
     "conversion",
+    "copies",
     "floating",
     "integer",
     "logic",
     "memory",
+    "mma",
     "moves",
     "warp",
 ]

@@ -20,6 +20,7 @@ static __noinline__ void free_block(Block* block) {
     host_free(block->shared);
     host_free(block->shared_data);
     host_free(block->stacks);
+    host_free(block->copies);
     host_free(block);
 }
 
@@ -108,6 +109,7 @@ inline void reset_threads(const Launch* launch, Block* block) {
     LOOP (Thread *thread = block->threads, *end = thread + launch->threads_per_block; thread < end; ++thread) {
         *(u32*)thread->frames = 0;
         thread->fuel = FUEL;
+        thread->first_copy = 0;
         thread->turns = thread->passed = thread->signal.time = 0;
     }
 }
@@ -124,6 +126,7 @@ static __noinline__ void start_block(Launch* launch) {
     block->live_warps = ~0u >> (32 - warp_count(launch));
     block->next_warp = block->polled = block->spun = 0;
     block->passed = 0;
+    block->copy_count = block->spare_copy = 0;
     block->looping = nullptr;
     // Only arrivals that nobody waited for can be left over.
     if (block->active_barriers) host_memset(block->barriers, 0, sizeof(block->barriers));

@@ -34,6 +34,7 @@ constexpr u64 ORIGIN_BITS = 6;
 constexpr u64 UNSET_VARIABLE = 1ull << 6;
 constexpr u64 INHERITED = 1ull << 7;
 constexpr u64 MAX_ORIGINS = 48;
+constexpr u64 IN_FLIGHT = 1;  // in shared memory, the origin of bytes that an asynchronous copy has yet to write
 
 // An access is (site << SITE_SHIFT) + flags. Its stamp adds the thread and, on top, the logical time.
 constexpr u64 READS = 1;
@@ -47,6 +48,7 @@ constexpr u64 TICK = 1ull << 28;
 
 constexpr u64 MAX_ACCESS_BYTES = 32;
 constexpr u64 MAX_EXCHANGE_WORDS = 32;
+constexpr u64 MAX_COPIES = 1ull << 22;  // in flight, in one block
 constexpr u64 BARRIERS = 16;
 constexpr u64 MAX_TURNS_OF_A_THREAD = 1ull << 29;
 
@@ -73,6 +75,19 @@ enum WarpOperation {
     REDUCE_AND,
     REDUCE_OR,
     REDUCE_XOR,
+    // The rest need all 32 lanes.
+    ORDERED_EXCHANGE,
+    MULTIPLY,
+};
+
+enum ElementFormat {
+    S8,
+    U8,
+    F16,
+    BF16,
+    TF32,
+    F32,
+    S32,
 };
 
 enum BarrierFlag {
@@ -95,6 +110,8 @@ enum FaultKind {
     SKIPPED_WARP_OPERATION,
     BAD_BARRIER,
     NOT_IN_MASK,
+    PARTIAL_WARP,
+    OVERSIZED_COPY,
     DEADLOCK,
     ENDLESS_LOOP,
     TOO_MANY_TURNS,
@@ -158,6 +175,30 @@ struct Word {
     u32 shadow;
 };
 
+// What a warp is to MULTIPLY. Each lane leaves it in `Thread.data`.
+struct MatrixProduct {
+    u8 left;                      // these four are ElementFormats
+    u8 right;
+    u8 sum;
+    u8 result;
+    u8 row_tiles;
+    u8 column_tiles;
+    u8 depth_tiles;
+    u8 step;                      // how many terms are added at once
+    u8 saturates;
+};
+
+// An asynchronous copy that has not landed.
+struct Copy {
+    u8 data[16];
+    u8 shadow[16];
+    u64 address;
+    u32 size;
+    u32 access;
+    u32 group;
+    u32 next;                     // a place in `Block.copies`, or 0
+};
+
 struct Thread {
     u8 data[MAX_ACCESS_BYTES];    // the bytes to store, or the arguments for Python
     u8 shadow[MAX_ACCESS_BYTES];  // the shadow to store, or the one just loaded
@@ -187,6 +228,9 @@ struct Thread {
     Publication published;        // to its own block
     u64 polled_address;
     u64 polled_value;
+    u32 first_copy;               // its queue, in `Block.copies`
+    u32 last_copy;
+    u32 copy_groups;              // how many it has committed
 };
 
 struct Warp {
@@ -241,6 +285,10 @@ struct Block {
     Warp* warps;
     u8* shared_data;
     u8* stacks;
+    Copy* copies;
+    u32 copy_count;
+    u32 copy_capacity;
+    u32 spare_copy;
     u64 passed;                   // of its exited threads
     Block* next;                  // in the ring of resident blocks
     Block* previous;

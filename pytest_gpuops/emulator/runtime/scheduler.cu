@@ -4,6 +4,7 @@
 // Blocks run one after another. A later block starts early only if all the resident ones wait for something.
 
 #include "blocks.h"
+#include "copies.h"
 #include "hangs.h"
 #include "shortcuts.h"
 #include "warps.h"

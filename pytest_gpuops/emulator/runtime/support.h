@@ -30,6 +30,11 @@ inline u32 lane_of(const Thread* thread) { return thread->index % 32; }
 
 inline u32 access_at(u32 site) { return site << SITE_SHIFT; }
 
+inline u32 smeared(u32 shadow) {
+    shadow |= shadow >> 16 | shadow << 16;
+    return shadow | shadow >> 8 | shadow << 24;
+}
+
 inline u64 tick(Launch* launch) { return launch->now += TICK; }
 
 // Records the launch's first fault and returns it, or null if there is one already. The thread runs on,

@@ -1,6 +1,7 @@
 // Completes warp operations once all their lanes have arrived.
 #pragma once
 
+#include "matrices.h"
 #include "ordering.h"
 
 inline u32 combine(u32 operation, u32 a, u32 b) {
@@ -12,11 +13,6 @@ inline u32 combine(u32 operation, u32 a, u32 b) {
         case REDUCE_XOR: return a ^ b;
         default: return a | b;
     }
-}
-
-inline u32 smeared(u32 shadow) {
-    shadow |= shadow >> 16 | shadow << 16;
-    return shadow | shadow >> 8 | shadow << 24;
 }
 
 static __noinline__ void reduce_lanes(Warp* warp, u32 group, u32 operation) {
@@ -52,7 +48,11 @@ inline void complete(Launch* launch, Warp* warp, Thread* leader, u32 group) {
     warp->waiting &= ~group;
     FOR_EACH_BIT(lane, group) warp->threads[lane].group = group;
     u32 operation = leader->operation;
-    if (operation == EXCHANGE) host_memcpy(warp->board, warp->offered, leader->detail * 32 * sizeof(Word));
+    if (operation >= ORDERED_EXCHANGE && ~group) return gpuops_fail(leader, PARTIAL_WARP, leader->site, group);
+    if (operation == ORDERED_EXCHANGE) order_lanes(launch, warp, group);
+    if (operation == EXCHANGE || operation == ORDERED_EXCHANGE)
+        host_memcpy(warp->board, warp->offered, leader->detail * 32 * sizeof(Word));
+    else if (operation == MULTIPLY) multiply_matrices(warp, (const MatrixProduct*)leader->data);
     else if (operation == SYNC_WARP) order_lanes(launch, warp, group);
     else if (operation == MATCH) match_lanes(warp, group);
     else if (operation != CONVERGE) reduce_lanes(warp, group, operation);

@@ -9,6 +9,7 @@ from ..ptx.syntax import Address, Function, Immediate, Instruction, Register, Va
 from .flow import BasicBlock, Flow
 
 _MEETINGS = {"bar", "barrier", "shfl", "vote", "match", "redux", "mma", "wmma", "ldmatrix", "stmatrix", "movmatrix"}
+_EXCHANGES = {"shfl", "mma", "wmma", "movmatrix"}
 _ATOMICS = {"atom", "red"}
 _STORES = {"st", *_ATOMICS}
 _ONLY_LOADING = {"ld", "ldu", "ldmatrix", "prefetch", "prefetchu"}
@@ -58,7 +59,7 @@ class Analysis:
     @cached_property
     def may_be_undefined(self) -> set[Register]:
         """The registers that need a shadow."""
-        entering = [step for step in self._flow.instructions if self._loads(step) or step.opcode == "shfl"]
+        entering = [step for step in self._flow.instructions if self._loads(step) or step.opcode in _EXCHANGES]
         seeds = [*self._flow.unset_registers, *(register for step in entering for register in step.writes)]
         return _closure(seeds, lambda register: (result for step in self._readers[register] for result in step.writes))
 

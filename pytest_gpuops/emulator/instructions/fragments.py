@@ -1,0 +1,68 @@
+"""How the lanes of a warp share a matrix, on an H100.
+
+A matrix is cut into tiles of 8 lines: rows of the left factor and of the sum, columns of the right factor.
+Lanes 4 i to 4 i + 3 hold line i of a tile, each a run of neighbouring elements. A run of a factor fills one
+register. A run of the sum is two elements, so it fills two registers unless they are halves.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..ptx.syntax import Type
+from ..translation.operation import Operation
+
+
+class Shape(NamedTuple):
+    """An m x k matrix times a k x n one."""
+
+    m: int
+    n: int
+    k: int
+
+
+class Tile(NamedTuple):
+    across: int  # counts lines, in eights
+    along: int
+
+
+def take_shape(op: Operation) -> Shape:
+    for modifier in op.instruction.modifiers:
+        if sizes := re.fullmatch(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})", modifier):
+            op.take(modifier)
+            return Shape(*map(int, sizes.groups()))
+    raise op.refuse()
+
+
+@dataclass(frozen=True)
+class Fragment:
+    kind: Type
+    run: int
+    tiles: list[Tile]  # in the order of the registers
+
+    @property
+    def registers(self) -> int:
+        return len(self.tiles) * self.run * self.kind.bits // 32
+
+
+def left_fragment(shape: Shape, kind: Type) -> Fragment:
+    """Each 16 rows come whole, and in them the tiles go down first."""
+    run = 32 // kind.bits
+    pair = min(shape.m // 8, 2)
+    tiles = [
+        Tile(first + lower, along)
+        for first in range(0, shape.m // 8, pair)
+        for along in range(shape.k // (4 * run))
+        for lower in range(pair)
+    ]
+    return Fragment(kind, run, tiles)
+
+
+def right_fragment(shape: Shape, kind: Type) -> Fragment:
+    run = 32 // kind.bits
+    tiles = [Tile(across, along) for across in range(shape.n // 8) for along in range(shape.k // (4 * run))]
+    return Fragment(kind, run, tiles)
+
+
+def sum_fragment(shape: Shape, kind: Type) -> Fragment:
+    return Fragment(kind, 2, [Tile(across, along) for along in range(shape.n // 8) for across in range(shape.m // 8)])

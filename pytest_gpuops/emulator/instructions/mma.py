@@ -1,0 +1,97 @@
+"""Products on the tensor cores. runtime/matrices.h does the arithmetic."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..ptx.syntax import Operand, Type
+from ..runtime.layout import layout
+from ..translation.code import I64, Code
+from ..translation.shadows import exact
+from ..translation.thread_operation import Board, ThreadOperation, Tracked
+from .fragments import Fragment, Shape, left_fragment, right_fragment, sum_fragment, take_shape
+from .registry import thread_instruction
+
+_BYTE_SHAPES = {Shape(8, 8, 16), Shape(16, 8, 16), Shape(16, 8, 32)}
+_SHAPES = {
+    "f16": {Shape(16, 8, 8), Shape(16, 8, 16)},
+    "bf16": {Shape(16, 8, 8), Shape(16, 8, 16)},
+    "tf32": {Shape(16, 8, 4), Shape(16, 8, 8)},
+    "s8": _BYTE_SHAPES,
+    "u8": _BYTE_SHAPES,
+}
+SUM_TYPES = {"f16": ("f16", "f32"), "bf16": ("f32",), "tf32": ("f32",), "s8": ("s32",), "u8": ("s32",)}
+
+
+class Matrix(NamedTuple):
+    kind: Type
+    registers: Sequence[Operand]
+
+
+@thread_instruction("mma.sync")
+def mma(op: ThreadOperation) -> None:
+    for modifier in ("aligned", "row", "col"):
+        op.require(modifier)
+    shape = take_shape(op)
+    result, left = op.take_type(), op.take_type(_SHAPES)
+    right = op.take_type(("s8", "u8") if left.bits == 8 else [left.name])
+    start = op.take_type([result.name])
+    if shape not in _SHAPES[left.name] or result.name not in SUM_TYPES[left.name]:
+        raise op.refuse()
+    fragments = [
+        sum_fragment(shape, result),
+        left_fragment(shape, left),
+        right_fragment(shape, right),
+        sum_fragment(shape, start),
+    ]
+    matrices = [Matrix(part.kind, op.items(position, part.registers)) for position, part in enumerate(fragments)]
+    multiply(op, shape, *matrices, step=shape.k)
+
+
+def multiply(
+    op: ThreadOperation, shape: Shape, result: Matrix, left: Matrix, right: Matrix, start: Matrix, *, step: int
+) -> None:
+    """Set `result` to `left` times `right` plus `start`, rounding after every `step` terms."""
+    code = op.code
+    rows, columns = left_fragment(shape, left.kind), right_fragment(shape, right.kind)
+    words = [*_line_by_line(op, rows, left), *_line_by_line(op, columns, right)]
+    for register in start.registers:
+        words += [widened(code, part) for part in split(code, op.tracked(register, 32), 32 // start.kind.bits)]
+    product = layout.MatrixProduct(
+        *(getattr(layout, matrix.kind.name.upper()) for matrix in (left, right, start, result)),
+        row_tiles=shape.m // 8,
+        column_tiles=shape.n // 8,
+        depth_tiles=shape.k // (4 * rows.run),
+        step=step,
+        saturates=result.kind.name == "s32" and op.flag("satfinite"),
+    )
+    packed = bytes(product)
+    for offset in range(0, len(packed), 8):
+        chunk = I64(int.from_bytes(packed[offset : offset + 8], "little"))
+        code.write(code.field(op.thread, "Thread.data"), chunk, offset)
+    op.meet(layout.MULTIPLY, words, members=None)
+    board, lane = Board(code, op.thread), op.lane
+    count = 32 // result.kind.bits
+    for place, register in enumerate(result.registers):
+        sums = [split(code, board.word(lane, place * count + part), count)[0] for part in range(count)]
+        value, shadow = join(code, sums)
+        op.write(register, value, shadow=shadow)
+
+
+def _line_by_line(op: ThreadOperation, fragment: Fragment, matrix: Matrix) -> list[Tracked]:
+    registers = dict(zip(fragment.tiles, matrix.registers, strict=False))
+    return [op.tracked(registers[tile], 32) for tile in sorted(registers)]
+
+
+def split(code: Code, whole: Tracked, count: int) -> list[Tracked]:
+    """Cut a value and its shadow into equal parts, the lowest first."""
+    shadows = code.split(whole.shadow.bytes(code, whole.value.type.width), count)
+    return list(map(Tracked, code.split(whole.value, count), map(exact, shadows)))
+
+
+def join(code: Code, parts: Sequence[Tracked]) -> Tracked:
+    shadows = [part.shadow.bytes(code, part.value.type.width) for part in parts]
+    return Tracked(code.join([part.value for part in parts]), exact(code.join(shadows)))
+
+
+def widened(code: Code, part: Tracked) -> Tracked:
+    return Tracked(code.resize(part.value, 32), part.shadow)
