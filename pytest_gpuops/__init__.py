@@ -7,7 +7,7 @@ from .errors import CheckFailure, CompileError, Unsupported
 
 if TYPE_CHECKING:
     from .checks.domain import tensor
-    from .devices import Device, DeviceArray, DeviceInfo, Kernel, Kernels
+    from .devices import Device, DeviceArray, DeviceInfo, HostKernels, Kernel, Kernels
     from .frameworks import Implementation, Op
     from .timing.winners import tuned
 
@@ -17,6 +17,7 @@ __all__ = [
     "Device",
     "DeviceArray",
     "DeviceInfo",
+    "HostKernels",
     "Implementation",
     "Kernel",
     "Kernels",
@@ -31,6 +32,7 @@ _LAZY_MODULES = {
     "Device": ".devices",
     "DeviceArray": ".devices",
     "DeviceInfo": ".devices",
+    "HostKernels": ".devices",
     "Implementation": ".frameworks",
     "Kernel": ".devices",
     "Kernels": ".devices",

@@ -18,8 +18,6 @@ from . import ledger
 
 Key = Iterable[str | bytes]
 
-HITS, MISSES, SECONDS = "cache hits", "cache misses", "compile seconds"
-
 _FORMAT = b"gpuops-cache-2\n"
 _HEADER_SIZE = len(_FORMAT) + hashlib.sha256().digest_size
 _DEFAULT_MEGABYTES = 256
@@ -57,14 +55,14 @@ def cached(key: Key, build: Callable[[], bytes], *, is_current: Callable[[bytes]
     key = list(key)
     content = read(key)
     if content is not None and (is_current is None or is_current(content)):
-        ledger.count(HITS)
+        ledger.count(ledger.HITS)
         return content
     start = time.perf_counter()
     try:
         content = build()
     finally:
-        ledger.count(SECONDS, time.perf_counter() - start)
-    ledger.count(MISSES)
+        ledger.count(ledger.COMPILE_SECONDS, time.perf_counter() - start)
+    ledger.count(ledger.MISSES)
     write(key, content)
     return content
 

@@ -9,6 +9,8 @@ class Entries(TypedDict):
     notes: dict[str, int]
 
 
+HITS, MISSES, COMPILE_SECONDS = "cache hits", "cache misses", "compile seconds"
+
 _counts: dict[str, float] = {}
 _notes: Counter[str] = Counter()
 # Outside pytest nobody drains the ledger, so it must not grow with the work done.

@@ -1,6 +1,5 @@
 """Builds one source again and again, for the kernels that are asked for, by the first route that can."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from .. import ledger
 from ..errors import CompileError, CompilerMissing
-from . import diagnostics, names, store
+from . import diagnostics, store
 from .snapshot import Snapshot
 
 
@@ -113,6 +112,5 @@ class Builder:
 
 
 def _without_the_blamed(kernels: Sequence[str], error: CompileError) -> list[str]:
-    log = str(error).partition("\n")[2]
-    others = [name for name in kernels if not re.search(rf"&{re.escape(names.bare(name))}\b", log)]
-    return others if len(others) < len(kernels) else []
+    blamed = {place % len(kernels) for place in diagnostics.blamed_places(error)}
+    return [name for place, name in enumerate(kernels) if place not in blamed] if blamed else []

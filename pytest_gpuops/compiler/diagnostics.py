@@ -7,8 +7,10 @@ from ..errors import CompileError
 from .snapshot import Stage
 
 PROBE_FILE = Path(__file__).with_name("probe.cuh")
+HOST_PROBE_FILE = Path(__file__).with_name("host_probe.h")
 NAMES_FILE = Path(__file__).with_name("kernel_names")
 
+_OUR_FILES = (PROBE_FILE.name, HOST_PROBE_FILE.name, NAMES_FILE.name, "__nv_name_map")
 _MAX_LINES = 60
 _ERROR = re.compile(r"^(\S.*?)(?:\(\d+\)|:\d+(?::\d+)?): (?:catastrophic |fatal )?error", re.MULTILINE)
 _TALLY = re.compile(r"^.* detected in the compilation of .*\n?", re.MULTILINE)
@@ -36,7 +38,13 @@ def missing_header(error: CompileError) -> str | None:
 def blames_a_name(error: CompileError) -> bool:
     """Is the source fine, and only the name of a kernel that we asked for wrong?"""
     files = _ERROR.findall(str(error))
-    return bool(files) and all(Path(file).name in (PROBE_FILE.name, NAMES_FILE.name, "__nv_name_map") for file in files)
+    return bool(files) and all(Path(file).name in _OUR_FILES for file in files)
+
+
+def blamed_places(error: CompileError) -> set[int]:
+    """Which of the expressions that we asked for are wrong. Each has a line, after one of NVRTC's own."""
+    lines = re.findall(rf"(?:(__nv_name_map)|{NAMES_FILE.name})[(:](\d+)", str(error))
+    return {int(line) - (2 if by_nvrtc else 1) for by_nvrtc, line in lines}
 
 
 def calls_undefined(error: CompileError, identifier: str) -> bool:

@@ -1,22 +1,46 @@
-"""Reads a kernel's registers and local memory from its cubin, which needs no GPU."""
+"""Reads a kernel's registers, local memory and parameter sizes from its cubin, which needs no GPU."""
 
 import struct
 from collections.abc import Iterator
 
-_SYMBOL = struct.Struct("<I20x")
+from ..errors import Unsupported
+
+_SYMBOL = struct.Struct("<IxB18x")
+_IS_KERNEL = 0x10
 _SECTION = struct.Struct("<I20xQQ24x")
 # Each attribute in .nv.info has a format, a kind and two bytes, which in one format give the length of more.
 _ATTRIBUTE = struct.Struct("<BBH")
 _SIZED_FORMAT = 4
-_FRAME_SIZE, _REGISTER_COUNT = 0x11, 0x2F
+_FRAME_SIZE, _PARAMETER, _REGISTER_COUNT, _LARGE_PARAMETER = 0x11, 0x17, 0x2F, 0x45
 
 
 def registers_and_local_bytes(cubin: bytes, symbol: str) -> tuple[int, int]:
     """For each thread. Local memory holds spilled registers, and arrays that could not be kept in registers."""
+    if not cubin.startswith(b"\x7fELF"):
+        raise Unsupported("A .ptx file is compiled only by the driver, so its registers are unknown. Load its source.")
     sections = _sections(cubin)
-    names = [_text(sections[".strtab"], start) for (start,) in _SYMBOL.iter_unpack(sections[".symtab"])]
-    found = {kind: value for kind, index, value in _attributes(sections[".nv.info"]) if names[index] == symbol}
+    names = [name for name, _ in _symbols(sections)]
+    attributes = _attributes(sections[".nv.info"], _FRAME_SIZE, _REGISTER_COUNT)
+    found = {kind: value for kind, (index, value) in attributes if names[index] == symbol}
     return found[_REGISTER_COUNT], found.get(_FRAME_SIZE, 0)
+
+
+def parameter_sizes(cubin: bytes) -> dict[str, list[int]]:
+    """For each kernel, by its symbol."""
+    sections = _sections(cubin)
+    sizes = {}
+    for name, flags in _symbols(sections):
+        if flags & _IS_KERNEL and f".nv.info.{name}" in sections:
+            by_place = {
+                place & 0xFFFF: size >> 18 if kind == _PARAMETER else size & 0xFFFF
+                for kind, (_, place, size) in _attributes(sections[f".nv.info.{name}"], _PARAMETER, _LARGE_PARAMETER)
+            }
+            sizes[name] = [by_place[place] for place in range(len(by_place))]
+    return sizes
+
+
+def _symbols(sections: dict[str, bytes]) -> list[tuple[str, int]]:
+    return [(_text(sections[".strtab"], start), flags) for start, flags in _SYMBOL.iter_unpack(sections[".symtab"])]
 
 
 def _text(table: bytes, start: int) -> str:
@@ -30,13 +54,12 @@ def _sections(elf: bytes) -> dict[str, bytes]:
     return {_text(contents[names_index][1], name): content for name, content in contents}
 
 
-def _attributes(info: bytes) -> Iterator[tuple[int, int, int]]:
-    """The kind, the symbol's index and the value of each attribute that we want."""
+def _attributes(info: bytes, *kinds: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """The kind and the words of each attribute that is one of `kinds`."""
     place = 0
     while place < len(info):
         form, kind, length = _ATTRIBUTE.unpack_from(info, place)
         place += _ATTRIBUTE.size
-        if kind in (_FRAME_SIZE, _REGISTER_COUNT):
-            index, value = struct.unpack_from("<II", info, place)
-            yield kind, index, value
+        if kind in kinds:
+            yield kind, struct.unpack_from(f"<{length // 4}I", info, place)
         place += length if form == _SIZED_FORMAT else 0

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
@@ -33,8 +33,8 @@ class Parameter:
     alignment: int
     is_read_only: bool = False
     """Is it a pointer to const?"""
-    is_untyped: bool = False
-    """In code that came compiled, an integer may be signed or not, and eight bytes may be a pointer."""
+    untyped: Literal["integer", "bits"] | None = None
+    """All that is known in code that came compiled. An integer may be signed or not, or a pointer."""
 
     @property
     def size(self) -> int:

@@ -71,9 +71,16 @@ def describe(parameter: Parameter) -> str:
     return f"{base}{'*' if parameter.is_pointer else ''} {parameter.name}".strip()
 
 
+def argument_error(kernel: str, place: int, parameter: Parameter, error: Exception) -> Exception:
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"Argument {place + 1} of {kernel}, `{describe(parameter)}`: {error}")
+
+
 def make_converter(parameter: Parameter, device: "Device") -> Converter:
     if parameter.is_pointer:
-        return _pointer(_accepted_dtypes(parameter), device)
+        return _pointer(accepted_dtypes(parameter), device)
+    if parameter.untyped:
+        return _untyped(parameter, _struct(parameter.width, device))
     if parameter.element is None:
         return _struct(parameter.width, device)
     scalar = _scalar(parameter.element)
@@ -82,7 +89,7 @@ def make_converter(parameter: Parameter, device: "Device") -> Converter:
     return scalar
 
 
-def _accepted_dtypes(parameter: Parameter) -> tuple[np.dtype[Any], ...] | None:
+def accepted_dtypes(parameter: Parameter) -> tuple[np.dtype[Any], ...] | None:
     """None for any. Vectors of integers, such as `uint4*`, are the usual way to move data of any type."""
     element = parameter.element
     if element is None or (element.kind in "iu" and parameter.width > element.itemsize):
@@ -96,15 +103,19 @@ def _pointer(dtypes: tuple[np.dtype[Any], ...] | None, device: "Device") -> Conv
             return 0
         array = value if type(value) is DeviceArray and value.device is device else _on_device(value, device)
         if dtypes is not None and array.dtype not in dtypes:
-            raise TypeError(
-                f"the array's dtype is {array.dtype}, not {dtypes[0]}. "
-                "Convert it, or pass array.view(dtype) if the kernel means to reinterpret the bytes."
-            )
+            raise wrong_dtype(array.dtype, dtypes[0])
         memory = array.memory
         memories.append(memory)
         return memory.address + array.start
 
     return convert
+
+
+def wrong_dtype(given: object, wanted: object) -> TypeError:
+    return TypeError(
+        f"the array's dtype is {given}, not {wanted}. "
+        "Convert it, or pass array.view(dtype) if the kernel means to reinterpret the bytes."
+    )
 
 
 def _on_device(value: Any, device: "Device") -> DeviceArray:
@@ -213,6 +224,24 @@ def _struct(size: int, device: "Device") -> Converter:
         if len(data) != size:
             raise ValueError(f"the value takes {len(data)} bytes, not {size}. Match the struct's fields and padding.")
         return data
+
+    return convert
+
+
+def _untyped(parameter: Parameter, sized: Converter) -> Converter:
+    """In code that came compiled, the argument's own type has to stand in for the parameter's."""
+    size = parameter.width
+    integer = _integer(-(2 ** (8 * size - 1)), 2 ** (8 * size) - 1)
+
+    def convert(value: Any, memories: list[Memory]) -> Any:
+        if isinstance(value, np.ndarray) and value.ndim:
+            raise TypeError("a NumPy array is in host memory. Copy it to the device with device.array().")
+        if type(value) is float and parameter.untyped == "bits" and size in (4, 8):
+            return np.dtype(f"f{size}").type(_real(np.dtype(f"f{size}"))(value, memories)).tobytes()
+        is_number = isinstance(value, numbers.Real)
+        if size <= 8 and (isinstance(value, numbers.Integral) or (is_number and parameter.untyped == "integer")):
+            return (integer(value, memories) % 2 ** (8 * size)).to_bytes(size, "little")
+        return sized(value, memories)
 
     return convert
 

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..compiler import Binary, BuildOptions, Program, Source
+from ..compiler import Binary, Defaults, HostProgram, load_program
 from . import dlpack
 from .array import DeviceArray, ShapeLike, as_dtype, as_shape
 from .backend import ALIGNMENT, Backend, Module
+from .host import HostKernels
 from .kernels import Kernels
 
 _LOADED_MODULES_KEPT = 128
@@ -79,18 +80,23 @@ class Device:
         *,
         source: str | None = None,
         relative_to: Path | None = None,
+        defaults: Defaults | None = None,
         **options: Any,
     ) -> Kernels:
-        """Compile the file at `path`, or the text in `source`, for this device."""
-        folder = relative_to or Path.cwd()
-        if path is not None and source is None:
-            code = Source.read(folder / path)
-        elif path is None and source is not None:
-            code = Source(source, "source.cu", folder)
-        else:
-            raise TypeError("load_kernels takes either a path or source=, and not both.")
-        major, minor = self.info.compute_capability
-        program = Program(code, BuildOptions.from_keywords(options, folder), f"sm_{major}{minor}")
+        """Compile the file at `path`, or the text in `source`, for this device. docs/building.md has the options."""
+        __tracebackhide__ = True
+        program = load_program(
+            path,
+            source,
+            options,
+            folder=Path(relative_to or Path.cwd()),
+            defaults=defaults or Defaults(),
+            capability=self.info.compute_capability,
+            emulated=self.info.emulated,
+        )
+        if isinstance(program, HostProgram):
+            # A type cannot depend on a file's suffix, and a union would burden everyone who loads CUDA.
+            return cast(Kernels, HostKernels(self, program))
         return Kernels(self, program, self._load)
 
     def _load(self, binary: Binary) -> Module:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..compiler import Binary, CompiledKernel, Program
+from ..compiler import Binary, CompiledKernel, Prebuilt, Program
 from ..compiler.resources import registers_and_local_bytes
 from ..errors import UnknownName
-from .arguments import Converter, describe, make_converter
+from .arguments import Converter, argument_error, describe, make_converter
 from .backend import Dim3, Memory, Module
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Resources:
 class Kernels:
     """Maps a kernel's name, such as "relu" or "relu<float, 4>", to its `Kernel`."""
 
-    def __init__(self, device: "Device", program: Program, load: Callable[[Binary], Module]) -> None:
+    def __init__(self, device: "Device", program: Program | Prebuilt, load: Callable[[Binary], Module]) -> None:
         self._device = device
         self._program = program
         self._load = load
@@ -141,9 +141,7 @@ class Kernel:
             for convert, argument in zip(self._converters, args):  # noqa: B905  (strict= is slow, and checked above)
                 values.append(convert(argument, memories))
         except (TypeError, ValueError) as error:
-            parameter = describe(self._compiled.parameters[len(values)])
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"Argument {len(values) + 1} of {self.name}, `{parameter}`: {error}") from None
+            raise argument_error(self.name, len(values), self._compiled.parameters[len(values)], error) from None
         if 0 in blocks:
             return
         if self._before_launch:

@@ -9,6 +9,7 @@ pytest_plugins = [
         "options",
         "cards",
         "requirements",
+        "building",
         "fixtures",
         "checking",
         "benchmarks",

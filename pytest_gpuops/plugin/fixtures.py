@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from .building import build_defaults
 from .cards import open_device
 
 if TYPE_CHECKING:
@@ -35,10 +36,14 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 # Session scope lets fixtures of any scope use it, and keeps Hypothesis's health check quiet.
 @pytest.fixture(scope="session")
 def load_kernels(pytestconfig: pytest.Config, gpuops_device: "Device") -> "Callable[..., Kernels]":
-    """Compile a CUDA file, or the text in source=, for the device. A relative path starts at the test file."""
+    """Compile a CUDA or C++ file, or the text in source=, for the device. A relative path starts at the test file."""
+
+    defaults = build_defaults(pytestconfig)
 
     def load(path: str | os.PathLike[str] | None = None, **options: Any) -> "Kernels":
         __tracebackhide__ = True
-        return gpuops_device.load_kernels(path, relative_to=pytestconfig.stash[_TEST_FOLDER], **options)
+        return gpuops_device.load_kernels(
+            path, relative_to=pytestconfig.stash[_TEST_FOLDER], defaults=defaults, **options
+        )
 
     return load

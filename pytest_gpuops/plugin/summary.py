@@ -3,6 +3,7 @@
 Each test's share travels on its teardown report, so one summary covers xdist's workers and our own child processes.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -27,7 +28,8 @@ def _describe(device: "Device") -> str:
 
 
 def _counted(amount: float, plural: str) -> str:
-    singular = plural.replace("launches", "launch") if "launches" in plural else plural.removesuffix("s")
+    singular = re.sub(r"(?<=launch)es|(?<=miss)es", "", plural)
+    singular = plural.removesuffix("s") if singular == plural else singular
     return f"{amount:,.0f} {singular if amount == 1 else plural}"
 
 
@@ -94,8 +96,14 @@ class Summary:
             )
         if all(place.endswith("(CPU)") for place in self._tests):
             terminalreporter.line("Nothing ran on a GPU; use --gpu for that.")
-        if self._counts:
-            terminalreporter.line(", ".join(_counted(amount, name) for name, amount in sorted(self._counts.items())))
+        counts = dict(self._counts)
+        hits, misses, seconds = (counts.pop(name, 0) for name in (ledger.HITS, ledger.MISSES, ledger.COMPILE_SECONDS))
+        if counts:
+            terminalreporter.line(", ".join(_counted(amount, name) for name, amount in sorted(counts.items())))
+        if hits or misses or seconds:
+            terminalreporter.line(
+                f"cache: {_counted(hits, 'hits')}, {_counted(misses, 'misses')}, {seconds:.1f} s compiling"
+            )
         shown = self._notes.most_common(None if config.get_verbosity() > 0 else _MAX_NOTES_SHOWN)
         for note, times in shown:
             terminalreporter.line(f"note: {note}" + (f" ({times:,} times)" if times > 1 else ""), yellow=True)

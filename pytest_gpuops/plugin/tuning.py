@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from .. import ledger
+from .building import build_defaults
 
 if TYPE_CHECKING:
     from ..devices import Device
@@ -36,4 +37,5 @@ def autotune(request: pytest.FixtureRequest, gpuops_device: "Device") -> "Autotu
     if is_worker:
         ledger.note("autotune remembers no winner under xdist, whose workers disturb each other's times")
     retune = request.config.getoption("gpuops_retune")
-    return Autotune(gpuops_device, request.path.parent, show, retune=retune, remembers=not is_worker)
+    defaults = build_defaults(request.config)
+    return Autotune(gpuops_device, request.path.parent, show, retune, remembers=not is_worker, defaults=defaults)

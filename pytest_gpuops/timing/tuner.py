@@ -14,6 +14,7 @@ from typing import Any
 from .. import ledger
 from ..checks.reference import BadReference
 from ..checks.tolerance import Tolerance
+from ..compiler import Defaults
 from ..devices import Device, Kernel, Kernels
 from ..devices.kernels import Resources
 from ..errors import CheckFailure, CompileError
@@ -43,6 +44,7 @@ class Autotune:
     show: Callable[[str], None]
     retune: bool = False
     remembers: bool = True
+    defaults: Defaults | None = None
 
     def __call__(
         self,
@@ -74,7 +76,9 @@ class Autotune:
 
         def load(configuration: Configuration) -> Kernels:
             chosen = {constant: configuration[constant] for constant in defines or ()}
-            return self.device.load_kernels(path, relative_to=self.folder, defines=chosen, **options)
+            return self.device.load_kernels(
+                path, relative_to=self.folder, defaults=self.defaults, defines=chosen, **options
+            )
 
         workspace = Workspace(self.device)
         with workspace.selected():

@@ -67,6 +67,8 @@ class Rehearsal:
         variables: Mapping[str, GpuMemory],
     ) -> None:
         __tracebackhide__ = True
+        if not self._ptx:
+            raise Unsupported("a cubin has no PTX")
         self._module = self._module or emulator.Module(self._ptx)
         contents = [allocation.data for allocation in stand_ins.values()]
         for symbol, memory in variables.items():

@@ -1,0 +1,112 @@
+"""A C++ source compiled for this machine and loaded, with its templates instantiated on demand."""
+
+import ctypes
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from ..errors import CompileError, Unsupported
+from . import cxx, names, signature
+from .builder import Builder, Result
+from .options import BuildOptions
+from .signature import Parameter
+from .skim import Declaration
+from .snapshot import Snapshot
+from .source import Source
+
+_NUMBERS_A_PARAMETER = 5
+_Receiver = ctypes.CFUNCTYPE(None, ctypes.c_int)
+_Call = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
+
+
+@dataclass(frozen=True)
+class HostFunction:
+    name: str
+    parameters: tuple[Parameter, ...]
+    result: Parameter
+    call: Callable[..., bytes | None]
+    """Takes the packed arguments, their offsets and room for the result. Returns the message of an exception."""
+
+
+class HostProgram:
+    def __init__(self, source: Source, options: BuildOptions) -> None:
+        self.source = source
+        route = cxx.CxxRoute(cxx.find_compiler(), options, to_load=True)
+        snapshot = Snapshot(source, options)
+        self._builder = Builder(snapshot, [route], route.identity())
+        # Headers hold helpers, far more often than kernels. Their functions can still be asked for.
+        self._declared = {
+            name: overloads
+            for name, overloads in names.declared_functions([source.text]).items()
+            if name != "main" and not any(map(_is_member, overloads))
+        }
+        likely = [name for name, found in self._declared.items() if len(found) == 1 and not found[0].is_template]
+        self._base = self._builder.build(likely, guessed=True)
+        _load(self._base.content)
+
+    def kernel_names(self) -> list[str]:
+        templates = {f"{name}<...>" for name, found in self._declared.items() if found[0].is_template}
+        repeated = {name for name, found in self._declared.items() if len(found) > 1 and not found[0].is_template}
+        return sorted({*self._base.kernels, *templates, *repeated})
+
+    def kernel(self, name: str) -> HostFunction:
+        known = self.kernel_names()
+        if not names.is_plain_expression(name):
+            raise names.unknown(self.source.name, name, known)
+        qualified = names.qualify(name, known)
+        try:
+            built = self._base if qualified in self._base.kernels else self._builder.build([qualified])
+        except CompileError as error:
+            raise names.lookup_error(self.source.name, qualified, known, error) from None
+        return _function(built, qualified, names.parameter_names(self._declared.get(names.bare(qualified), [])))
+
+
+def _is_member(function: Declaration) -> bool:
+    words = [token.text for token in function.head[: function.parameter_list]]
+    return "operator" in words or words[-2:-1] in (["::"], ["~"])
+
+
+def _function(built: Result, name: str, labels: list[str]) -> HostFunction:
+    library, place = _load(built.content), built.kernels.index(name)
+    numbers: list[int] = []
+    library[f"gpuops_describe_{place}"](_Receiver(numbers.append))
+    if not numbers:
+        raise Unsupported(
+            f"{name} takes or returns a reference or a C++ object. "
+            "A CPU kernel takes pointers, numbers and plain structs: wrap it in a function that does."
+        )
+    described = [
+        numbers[start : start + _NUMBERS_A_PARAMETER] for start in range(0, len(numbers), _NUMBERS_A_PARAMETER)
+    ]
+    (result,) = signature.from_numbers(described[:1], [])
+    call = _Call((f"gpuops_call_{place}", library))
+    return HostFunction(name, signature.from_numbers(described[1:], labels), result, call)
+
+
+@lru_cache(maxsize=256)
+def _load(content: bytes) -> ctypes.CDLL:
+    # From a private copy, since the cache may drop its entry at any time.
+    with tempfile.TemporaryDirectory(prefix="gpuops-") as folder, _float_environment_kept():
+        path = Path(folder, "kernels.so")
+        path.write_bytes(content)
+        try:
+            return ctypes.CDLL(str(path))
+        except OSError as error:
+            raise CompileError(
+                f"The CPU kernels compile, but do not load: {error}. Check libraries= and library_dirs=, "
+                "and that TMPDIR is a folder from which programs may run."
+            ) from None
+
+
+@contextmanager
+def _float_environment_kept() -> Iterator[None]:
+    """A library built with -ffast-math turns on flush-to-zero as it loads, which would change NumPy's results."""
+    libm, saved = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(64)
+    libm.fegetenv(saved)
+    try:
+        yield
+    finally:
+        libm.fesetenv(saved)

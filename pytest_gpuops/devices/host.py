@@ -1,0 +1,136 @@
+"""CPU kernels: C++ functions that are called with checked arguments."""
+
+import ctypes
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import ledger
+from ..compiler import HostFunction, HostProgram, Parameter
+from .arguments import Converter, Layout, accepted_dtypes, argument_error, describe, make_converter, wrong_dtype
+from .array import DeviceArray
+from .backend import Memory
+from .host_memory import Argument, address_in_place, guarded_copies
+
+if TYPE_CHECKING:
+    from .device import Device
+
+
+class HostKernels:
+    """Maps a function's name, such as "relu" or "relu<float>", to its `HostKernel`."""
+
+    def __init__(self, device: "Device", program: HostProgram) -> None:
+        self._device = device
+        self._program = program
+        self._kernels: dict[str, HostKernel] = {}
+
+    def __getitem__(self, name: str) -> "HostKernel":
+        if not isinstance(name, str):
+            raise TypeError(f"Kernels are looked up by name, and {name!r} is not a string.")
+        if name not in self._kernels:
+            self._kernels[name] = HostKernel(self._device, self._program.kernel(name))
+        return self._kernels[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._program.kernel_names())
+
+    def __repr__(self) -> str:
+        return f"<CPU kernels of {self._program.source.name}>"
+
+
+class HostKernel:
+    def __init__(self, device: "Device", function: HostFunction) -> None:
+        self.name = function.name
+        self._device = device
+        self._function = function
+        self._layout = Layout(function.parameters)
+        self._offsets = (ctypes.c_int * len(function.parameters))(*self._layout.offsets)
+        self._converters = [
+            _array(parameter) if parameter.is_pointer else _value(parameter, device)
+            for parameter in function.parameters
+        ]
+        self._pointer_places = [place for place, parameter in enumerate(function.parameters) if parameter.is_pointer]
+
+    def __repr__(self) -> str:
+        return f"<CPU kernel {self._signature()}>"
+
+    def __call__(self, *args: Any) -> Any:
+        """Run the function on NumPy arrays, device arrays and scalars, and return its result."""
+        __tracebackhide__ = True
+        parameters = self._function.parameters
+        if len(args) != len(parameters):
+            raise TypeError(f"{self._signature()} takes {len(parameters)} arguments, not {len(args)}.")
+        values: list[Any] = []
+        try:
+            for convert, argument in zip(self._converters, args, strict=True):
+                values.append(convert(argument, []))
+        except (TypeError, ValueError) as error:
+            raise argument_error(self.name, len(values), parameters[len(values)], error) from None
+        arrays = {place: args[place] for place in self._pointer_places if args[place] is not None}
+        if self._device.is_checking or any(map(_is_on_a_gpu, arrays.values())):
+            arguments = [Argument(place, parameters[place], array) for place, array in arrays.items()]
+            with guarded_copies(self.name, arguments) as addresses:
+                return self._run(values, addresses)
+        return self._run(values, {place: address_in_place(array) for place, array in arrays.items()})
+
+    def _run(self, values: list[Any], addresses: dict[int, int]) -> Any:
+        __tracebackhide__ = True
+        for place, address in addresses.items():
+            values[place] = address
+        ledger.count("CPU kernel calls")
+        result = ctypes.create_string_buffer(self._function.result.size)
+        thrown = self._function.call(self._layout.struct.pack(*values), self._offsets, result)
+        if thrown is not None:
+            raise RuntimeError(f"The CPU kernel {self.name} threw: {thrown.decode(errors='replace')}")
+        return _returned(self._function.result, result.raw)
+
+    def _signature(self) -> str:
+        return f"{self.name}({', '.join(map(describe, self._function.parameters))})"
+
+
+def _is_on_a_gpu(array: Any) -> bool:
+    return type(array) is DeviceArray and not array.device.info.emulated
+
+
+def _returned(result: Parameter, data: bytes) -> Any:
+    if result.is_pointer:
+        return ctypes.c_size_t.from_buffer_copy(data).value
+    if result.element is None:
+        return data or None
+    return np.frombuffer(data, result.element)[0]
+
+
+def _array(parameter: Parameter) -> Converter:
+    """Only checks: the address depends on whether the array is copied."""
+    dtypes = accepted_dtypes(parameter)
+
+    def check(value: Any, _: list[Memory]) -> int:
+        if value is None:
+            return 0
+        if not isinstance(value, np.ndarray | DeviceArray):
+            raise TypeError(
+                f"a {type(value).__name__} is not a NumPy or device array. Convert it, or pass None for null."
+            )
+        if value.dtype.hasobject or (dtypes is not None and value.dtype not in dtypes):
+            raise wrong_dtype(value.dtype, dtypes[0] if dtypes else "plain data")
+        if isinstance(value, np.ndarray):
+            if not (value.flags.c_contiguous and value.flags.aligned):
+                raise ValueError("the array is not contiguous and aligned. Pass a copy, such as array.copy().")
+            if not (parameter.is_read_only or value.flags.writeable):
+                raise ValueError("the array is read-only. Pass a copy, or declare the parameter const.")
+        return 0
+
+    return check
+
+
+def _value(parameter: Parameter, device: "Device") -> Converter:
+    convert = make_converter(parameter, device)
+
+    def convert_plain(value: Any, memories: list[Memory]) -> Any:
+        converted = convert(value, memories)
+        if memories:
+            raise TypeError("a struct for a CPU kernel cannot hold a device array. Make it a parameter of its own.")
+        return converted
+
+    return convert_plain

@@ -1,0 +1,123 @@
+"""Shows arrays to a CPU kernel: where they lie, or as copies between guard bands, which a check needs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..compiler import Parameter
+from ..errors import CheckFailure
+from . import dlpack, poison
+from .array import DeviceArray
+from .backend import ALIGNMENT, Bytes, Memory
+
+GUARD_BYTES = 2**16
+_GUARD_VARIANTS = 31
+
+
+class Argument(NamedTuple):
+    place: int
+    parameter: Parameter
+    array: NDArray[Any] | DeviceArray
+
+    @property
+    def label(self) -> str:
+        number = f"argument {self.place + 1}"
+        return f"`{self.parameter.name}` ({number})" if self.parameter.name else number
+
+
+@dataclass
+class _Region:
+    """A device's allocation, or the span of host memory that some overlapping NumPy arrays cover."""
+
+    address: int
+    nbytes: int
+    memory: Memory | None
+    starts: list[tuple[Argument, int]] = field(default_factory=list)
+
+    def read(self) -> Bytes:
+        return self.memory.read(0, self.nbytes) if self.memory else self._in_place().copy()
+
+    def write(self, data: Bytes) -> None:
+        if self.memory:
+            self.memory.export()  # We cannot tell which bytes were written, so from here on the poison must.
+            self.memory.write(data)
+        else:
+            self._in_place()[:] = data
+
+    def _in_place(self) -> Any:
+        return dlpack.describe_as_host_array(self.address, (self.nbytes,), "|u1", None)
+
+
+class _Copy:
+    def __init__(self, region: _Region, variant: int) -> None:
+        self.region = region
+        self._before = region.read()
+        # A NaN, so that a read past the end spoils the result. It differs from the poison and from the other
+        # arrays' guards, or an overrun could copy one onto its equal.
+        word = poison.pattern(region.starts[0][0].array.dtype)
+        self._guard = np.full(GUARD_BYTES // word.itemsize, word ^ word.dtype.type(1 + variant % _GUARD_VARIANTS))
+        room = np.empty(region.nbytes + 2 * GUARD_BYTES + ALIGNMENT, np.uint8)
+        self._padded = room[(region.address - room.ctypes.data) % ALIGNMENT :][: region.nbytes + 2 * GUARD_BYTES]
+        np.concatenate([self._guard.view(np.uint8), self._before, self._guard.view(np.uint8)], out=self._padded)
+        self.address = self._padded.ctypes.data + GUARD_BYTES
+
+    def finish(self, kernel: str) -> None:
+        __tracebackhide__ = True
+        region, arguments = self.region, [argument for argument, _ in self.region.starts]
+        for start, side in ((region.nbytes, "past the end"), (-GUARD_BYTES, "before the start")):
+            band = self._padded[GUARD_BYTES + start :][:GUARD_BYTES].view(self._guard.dtype)
+            damaged = start + band.itemsize * np.flatnonzero(band != self._guard)
+            if damaged.size:
+                raise CheckFailure(
+                    "out-of-bounds",
+                    f"The CPU kernel {kernel} wrote {side} of {arguments[0].label}, which has {region.nbytes} bytes: "
+                    f"bytes {damaged[0]} to {damaged[-1] + band.itemsize - 1} changed.",
+                )
+        after = self._padded[GUARD_BYTES:-GUARD_BYTES]
+        if not all(argument.parameter.is_read_only for argument in arguments):
+            region.write(after)
+        elif not np.array_equal(after, self._before):
+            raise CheckFailure(
+                "input-modified", f"The CPU kernel {kernel} changed {arguments[0].label}, which is const."
+            )
+
+
+def address_in_place(array: NDArray[Any] | DeviceArray) -> int:
+    if isinstance(array, DeviceArray):
+        return array.memory.export() + array.start
+    return array.ctypes.data
+
+
+@contextmanager
+def guarded_copies(kernel: str, arguments: Sequence[Argument]) -> Iterator[dict[int, int]]:
+    """Give the address of each argument's copy, by its place. Afterwards, inspect the guards and copy back."""
+    __tracebackhide__ = True
+    copies = [_Copy(region, variant) for variant, region in enumerate(_regions(arguments))]
+    yield {argument.place: copy.address + start for copy in copies for argument, start in copy.region.starts}
+    for copy in copies:
+        copy.finish(kernel)
+
+
+def _regions(arguments: Sequence[Argument]) -> list[_Region]:
+    """Arguments that share memory must go on sharing it."""
+    on_devices: dict[Memory, _Region] = {}
+    for argument in arguments:
+        if isinstance(array := argument.array, DeviceArray):
+            region = on_devices.setdefault(
+                array.memory, _Region(array.memory.address, array.memory.nbytes, array.memory)
+            )
+            region.starts.append((argument, array.start))
+    on_host: list[_Region] = []
+    in_numpy = (argument for argument in arguments if isinstance(argument.array, np.ndarray))
+    for argument in sorted(in_numpy, key=lambda argument: address_in_place(argument.array)):
+        address = address_in_place(argument.array)
+        if not on_host or address >= on_host[-1].address + on_host[-1].nbytes:
+            on_host.append(_Region(address, 0, None))
+        region = on_host[-1]
+        region.nbytes = max(region.nbytes, address - region.address + argument.array.nbytes)
+        region.starts.append((argument, address - region.address))
+    return [*on_devices.values(), *on_host]
