@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..devices import Device
-from ..errors import Unsupported
 from .dimensions import DimensionRule
 from .examples import DEFAULT_RANKS, Domain
-from .judge import Judge
+from .op_declaration import Declaration
+from .op_judge import Functions
 from .plan import DEFAULT_MAX_ELEMENTS
-from .reference import NumpyReference, Reference
 from .search import Session, search
-from .subject import COTANGENTS, KernelSubject, Subject
+from .subject import COTANGENTS
 from .tolerance import Tolerance
 
 
@@ -26,38 +25,45 @@ class CheckOp:
     def __call__(
         self,
         forward: Callable[..., Any],
-        reference: Callable[..., Any],
+        reference: Callable[..., Any] | None = None,
         *,
-        inputs: Mapping[str, Any],
+        inputs: Mapping[str, Any] | None = None,
         dims: Mapping[str, DimensionRule] | None = None,
         backward: Callable[..., Any] | None = None,
         framework: str | None = None,
+        transforms: bool | Collection[str] = False,
         examples: Sequence[Mapping[str, Any]] = (),
-        ranks: tuple[int, int] = DEFAULT_RANKS,
+        ranks: tuple[int, int] | None = None,
         precision: str | None = None,
         rtol: float | None = None,
         atol: float | None = None,
         in_place: Collection[str] = (),
         repeatable: bool = False,
-        unaligned: bool = False,
+        unaligned: bool | None = None,
         max_elements: int = DEFAULT_MAX_ELEMENTS,
     ) -> None:
         """Raise `CheckFailure` unless `forward`, and `backward` if given, agree with `reference` on all of `inputs`.
 
-        docs/checking.md describes the options.
+        An `Op` needs no other argument. docs/checking.md describes the options.
         """
         __tracebackhide__ = True
-        for name, function in (("forward", forward), ("reference", reference), ("backward", backward or forward)):
+        declaration = Declaration.of(forward)
+        truth = declaration.reference() if declaration and reference is None else reference
+        for name, function in (("forward", forward), ("reference", truth), ("backward", backward or forward)):
             if not callable(function):
                 raise TypeError(f"{name} must be a function, not {function!r}.")
-        domain = Domain(inputs, dims, ranks)
+        if declaration and inputs is None:
+            inputs, dims = declaration.inputs(), {**declaration.dims(), **(dims or {})}
+            ranks = ranks or declaration.ranks()
+        if inputs is None:
+            raise TypeError('check_op needs inputs=, as in {"x": tensor("rows cols")}, unless it is given an Op.')
+        if unaligned is None:
+            unaligned = declaration is not None  # An Op may be called on any slice of a tensor.
+        domain = Domain(inputs, dims, DEFAULT_RANKS if ranks is None else ranks)
         if isinstance(in_place, str) or not set(in_place) <= {*inputs, COTANGENTS}:
             raise ValueError(f"in_place={in_place!r} must be a list of names among {[*inputs, COTANGENTS]}.")
         if not isinstance(max_elements, int) or max_elements < 1:
             raise ValueError(f"max_elements={max_elements!r} must be a positive integer.")
-        if framework is not None:
-            raise Unsupported(f"framework={framework!r} is not supported.")
-        subject: Subject = KernelSubject(self.device, forward, backward, in_place)
-        truth: Reference = NumpyReference(reference)
-        judge = Judge(subject, truth, Tolerance(precision, rtol, atol), repeatable)
+        functions = Functions(forward, reference, backward, framework, transforms, in_place)
+        judge = functions.judge(self.device, list(inputs), Tolerance(precision, rtol, atol), repeatable)
         search(domain, judge, self.new_session(), explicit=examples, max_elements=max_elements, unaligned=unaligned)

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..devices import DeviceArray, poison
+from ..devices.backend import ALIGNMENT
+from ..devices.emulated import aligned_bytes
 from ..errors import CheckFailure
 
 if TYPE_CHECKING:
@@ -67,21 +69,22 @@ class _HostCopy:
         word = poison.pattern(original.dtype)
         # Guards differ from the poison and from each other, or one array's overrun could copy another's guard.
         self._guard = word ^ word.dtype.type(1 + filled)
-        margin = _GUARD_BYTES // self._guard.itemsize
-        self._words = np.full(original.nbytes // self._guard.itemsize + 2 * margin, self._guard)
-        self._inside = slice(margin, -margin)
-        self._words[self._inside] = word
-        self.array = self._words[self._inside].view(original.dtype).reshape(original.shape)
+        padded = aligned_bytes(original.nbytes + 2 * _GUARD_BYTES, original.ctypes.data % ALIGNMENT)
+        self._guards = [part.view(word.dtype) for part in (padded[:_GUARD_BYTES], padded[-_GUARD_BYTES:])]
+        self._bytes = padded[_GUARD_BYTES:-_GUARD_BYTES]
+        padded.view(word.dtype).fill(self._guard)
+        self._bytes.view(word.dtype).fill(word)
+        self.array = self._bytes.view(original.dtype).reshape(original.shape)
         if filled:
             self.array[...] = original
 
     def guards_intact(self) -> bool:
-        return bool((np.delete(self._words, self._inside) == self._guard).all())
+        return all((words == self._guard).all() for words in self._guards)
 
     def unwritten(self) -> NDArray[np.bool_] | None:
         if not poison.is_unmistakable(self.array.dtype):
             return None
-        mask = poison.intact(self._words[self._inside].view(np.uint8), self.array.dtype)
+        mask = poison.intact(self._bytes, self.array.dtype)
         return mask.reshape(self.array.shape) if mask.any() else None
 
     def copy_back(self) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 from .definition import Definition, by_key
 from .dispatch import binding_for, import_framework
 from .implementation import Implementation
-from .schema import Declared, Limit, Schema, Static
+from .limits import Bounds, Rule
+from .schema import Declared, Schema, Static
 
 
 class Op:
@@ -23,7 +24,7 @@ class Op:
     scratch: arrays that live for one pass.
     zeroed: the names of the arrays that must start as zeros. All others start uninitialised.
     derived: sizes computed from other sizes, static arguments and the inputs' `.shape`, `.size` and `.dtype`.
-    dims, ranks: inclusive limits on named sizes and on the rank of "...".
+    dims, ranks: the sizes and ranks that the op accepts, as for `check_op`. An upper bound may be None.
     static: keyword arguments that are not arrays, with their defaults.
     no_gradient: float inputs that count as constants.
     elementwise: each output element depends only on the same element of the inputs, so a batch is one launch.
@@ -46,8 +47,8 @@ class Op:
         scratch: Mapping[str, Declared | str] | None = None,
         zeroed: Sequence[str] = (),
         derived: Mapping[str, Callable[..., int]] | None = None,
-        dims: Mapping[str, Limit] | None = None,
-        ranks: Limit | None = None,
+        dims: Mapping[str, Rule] | None = None,
+        ranks: Bounds | None = None,
         static: Mapping[str, Static] | None = None,
         no_gradient: Sequence[str] = (),
         elementwise: bool = False,

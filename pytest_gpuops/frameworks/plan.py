@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from . import guarded
 from .definition import Definition, Stage
 from .runners import Runner
 from .schema import Spec, Static
@@ -63,6 +62,8 @@ class Job:
         __tracebackhide__ = True
         arrays = [wrap(pointer) for wrap, pointer in zip(self._wrappers, pointers)]  # noqa: B905  (strict= is slow)
         if self._device.is_checking:
+            from . import guarded  # Outside checks, a GPU needs no emulator.
+
             guarded.run(self, arrays, stream)
         else:
             self.run(arrays, stream)

@@ -13,10 +13,10 @@ import numpy as np
 
 from ..shapes import ANY_RANK, Shape
 from .implementation import parameters_of
+from .limits import Bounds, Limits, Rule
 
 DType = np.dtype[Any]
 Static = bool | int | float | str
-Limit = tuple[int, int | None]
 
 CONTEXT_NAMES = ("kernels", "device_info", "stream")
 _STATIC_KINDS: dict[type, Any] = {bool: bool | np.bool_, int: numbers.Integral, float: numbers.Real, str: str}
@@ -65,8 +65,8 @@ class Schema:
         name: str,
         *,
         arrays: Mapping[str, Mapping[str, Declared | str]],
-        dims: Mapping[str, Limit],
-        ranks: Limit | None,
+        dims: Mapping[str, Rule],
+        ranks: Bounds | None,
         derived: Mapping[str, Callable[..., int]],
         static: Mapping[str, Static],
         no_gradient: Sequence[str],
@@ -79,8 +79,6 @@ class Schema:
         if not self.inputs or not self.outputs:
             raise ValueError(f"{name} needs at least one input and one output.")
         self.declared = _declare(name, arrays)
-        self.dims = dict(dims)
-        self.ranks = ranks
         self.static = dict(static)
         self.no_gradient = tuple(no_gradient)
         self._derived = {
@@ -94,7 +92,7 @@ class Schema:
         self.cotangents = {gradient_name(name): name for name in self.outputs if self.is_float(name)}
         self._check_names()
         self._check_arrays()
-        self._check_limits()
+        self.limits = Limits(name, self.input_sizes, dims, ranks)
 
     def is_float(self, name: str) -> bool:
         return self.declared[name].dtypes[0] in _FLOATS
@@ -133,20 +131,6 @@ class Schema:
                 raise ValueError(f"{self.name}: {name} has a list of dtypes that no input has, so none is chosen.")
             if len({dtype in _FLOATS for dtype in declared.dtypes}) > 1:
                 raise ValueError(f"{self.name}: the dtypes of {name} mix floats and integers. Declare two ops.")
-
-    def _check_limits(self) -> None:
-        limits = {f"dims[{size!r}]": limit for size, limit in self.dims.items()}
-        if self.ranks is not None:
-            limits["ranks"] = self.ranks
-        for label, limit in limits.items():
-            match limit:
-                case (int(low), int() | None as high) if low >= 0 and (high is None or low <= high):
-                    pass
-                case _:
-                    raise ValueError(f"{self.name}: {label} is {limit!r}, not (low, high). High may be None.")
-        for size in (*self.dims, *([] if self.ranks is None else [ANY_RANK])):
-            if size not in self.input_sizes:
-                raise ValueError(f"{self.name} has a limit on {size!r}, which is in no input's shape.")
 
     def bind(self, arrays: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[tuple[Any, ...], tuple[Static, ...]]:
         """Sort a call's arguments into the arrays and the static values, each in declared order."""
@@ -217,18 +201,17 @@ class Schema:
         return values
 
     def _bind_sizes(self, inputs: Sequence[Spec]) -> Mapping[str, Any]:
+        shapes = {name: spec.shape for name, spec in zip(self.inputs, inputs, strict=True)}
         sizes: Mapping[str, Any] = {}
-        for name, spec in zip(self.inputs, inputs, strict=True):
-            argument = f"{self.name}: {name}"
-            shape = tuple(_UNKNOWN if size is None else size for size in spec.shape)
-            sizes = self.declared[name].shape.bind(shape, sizes, argument=argument)  # type: ignore[arg-type]
-            if ANY_RANK in sizes and self.ranks is not None:
-                _check_limit(argument, spec, f'the rank of "{ANY_RANK}"', len(sizes[ANY_RANK]), self.ranks)
-            for size in self.dims.keys() & sizes.keys():
-                axes = sizes[size] if size == ANY_RANK else (sizes[size],)
-                if not any(axis is _UNKNOWN for axis in axes):
-                    _check_limit(argument, spec, f"the size of {size!r}", math.prod(axes), self.dims[size])
-        return {name: _unknown_as_none(size) for name, size in sizes.items()}
+        for name, shape in shapes.items():
+            axes: Any = tuple(_UNKNOWN if size is None else size for size in shape)
+            sizes = self.declared[name].shape.bind(axes, sizes, argument=f"{self.name}: {name}")
+        sizes = {name: _unknown_as_none(size) for name, size in sizes.items()}
+        if violation := self.limits.violation(sizes):
+            size, reason = violation
+            name = next(name for name in self.inputs if size in self.declared[name].shape.names)
+            raise ValueError(f"{self.name}: {name} has shape {shapes[name]}, so {reason}.")
+        return sizes
 
     def _derive(self, size: str, values: Mapping[str, Any]) -> Any:
         function, needs = self._derived[size]
@@ -262,13 +245,6 @@ def _unknown_as_none(size: Any) -> Any:
     if isinstance(size, tuple):
         return tuple(map(_unknown_as_none, size))
     return None if size is _UNKNOWN else size
-
-
-def _check_limit(argument: str, spec: Spec, what: str, value: int, limit: Limit) -> None:
-    low, high = limit
-    if value < low or (high is not None and value > high):
-        allowed = f"at least {low}" if high is None else f"from {low} to {high}"
-        raise ValueError(f"{argument} has shape {spec.shape}, so {what} is {value}. It must be {allowed}.")
 
 
 def _declare(op: str, groups: Mapping[str, Mapping[str, Declared | str]]) -> dict[str, Declared]:

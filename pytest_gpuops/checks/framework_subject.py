@@ -1,0 +1,242 @@
+"""A function of a framework's tensors, as the op under test or as the reference."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, cast, get_args
+
+import numpy as np
+
+from .. import ledger
+from ..devices import Device
+from ..errors import CheckFailure, FailureKind, Unsupported
+from . import report
+from .examples import Example
+from .formats import Array, is_float
+from .framework_adapter import Adapter, Function, NoGradient, Tensor, Transform
+from .framework_variants import Refused, Variant
+from .subject import COTANGENTS, Result, require_unchanged
+
+_FAILURE_IN_CALLBACK = re.compile(rf"CheckFailure: \[({'|'.join(get_args(FailureKind))})\] (.*?)(?:\n\n|\Z)", re.DOTALL)
+_TRANSFORM_PERIOD = 23
+
+
+@dataclass
+class _Knowledge:
+    """What the variants of one subject learn together."""
+
+    differentiable: bool = False
+
+
+@dataclass(frozen=True)
+class FrameworkSubject:
+    device: Device
+    adapter: Adapter
+    forward: Callable[..., Any]
+    backward: Callable[..., Any] | None = None
+    in_place: Collection[str] = ()
+    constants: Collection[str] = ()
+    """Float inputs that are declared to have no gradient."""
+    transform: Transform | None = None
+    strided: Collection[str] = ()
+    """Which of "inputs" and "cotangents" are not contiguous."""
+    recording: bool = False
+    """Take the values from the pass that prepares the gradient, which may be other code."""
+    _known: _Knowledge = field(default_factory=_Knowledge)
+
+    @property
+    def has_gradient(self) -> bool:
+        return self.backward is not None or self._known.differentiable
+
+    @property
+    def lost(self) -> bool:
+        return self.device.lost
+
+    def variants(self, transforms: bool | Collection[str]) -> list[Variant]:
+        known = self.adapter.transforms
+        names = list(known) if transforms is True else transforms or []
+        if isinstance(names, str) or not set(names) <= set(known):
+            raise ValueError(f"transforms={transforms!r} must be True, or a list of names among {list(known)}.")
+        variants = [Variant(f"Under {name}", replace(self, transform=known[name]), _TRANSFORM_PERIOD) for name in names]
+        if self.backward is None:
+            variants.append(Variant("While a gradient is being recorded", replace(self, recording=True), 7))
+        if self.adapter.has_strides:
+            variants.append(Variant("With strided inputs", replace(self, strided=["inputs"]), 3))
+            variants.append(Variant("With strided cotangents", replace(self, strided=[COTANGENTS]), 4))
+        return variants
+
+    def run(self, example: Example) -> list[Result]:
+        __tracebackhide__ = True
+        with self._testing(example, refusable="inputs" in self.strided):
+            tensors, function = self._upload(example.arrays, example, "inputs"), self._function(example)
+            if self.recording and self._known.differentiable:
+                outputs = self._differentiate(function, tensors)[0]
+            else:
+                outputs = function(*tensors.values())
+            results = [
+                self._fetch(output, report.output_label(place, len(outputs))) for place, output in enumerate(outputs)
+            ]
+            self._require_unchanged("forward", tensors, example.arrays)
+        if not self.has_gradient:
+            self._look_for_gradient(example, results)
+        return results
+
+    def vjp(self, example: Example, cotangents: Sequence[Array]) -> list[Result | None]:
+        __tracebackhide__ = True
+        try:
+            return self._vjp(example, cotangents)
+        except NoGradient:
+            # It had a gradient on other inputs, so here the gradient is silently lost.
+            return self._results(example, {})
+
+    def _vjp(self, example: Example, cotangents: Sequence[Array]) -> list[Result | None]:
+        __tracebackhide__ = True
+        labels = [report.cotangent_label(place, len(cotangents)) for place in range(len(cotangents))]
+        given = {label: value for label, value in zip(labels, cotangents, strict=True) if is_float(value.dtype)}
+        with self._testing(example, refusable=bool(self.strided)):
+            tensors, seeds = self._upload(example.arrays, example, "inputs"), self._upload(given, example, COTANGENTS)
+            if self.backward is None:
+                pullback = self._differentiate(self._function(example), tensors)[1]
+                gradients = dict(zip(tensors, pullback([seeds.get(label) for label in labels]), strict=True))
+            else:
+                returned = _as_list(self.backward(*{**example.arguments, **tensors, **seeds}.values()))
+                if len(returned) != len(example.arguments):
+                    raise ValueError(f"backward returned {len(returned)} gradients for {list(example.arguments)}.")
+                gradients = dict(zip(example.arguments, returned, strict=True))
+            results = self._results(example, gradients)
+            self._require_unchanged("backward", tensors, example.arrays)
+            if COTANGENTS not in self.in_place:
+                self._require_unchanged("backward", seeds, given)
+            return results
+
+    def _results(self, example: Example, gradients: Mapping[str, Tensor | None]) -> list[Result | None]:
+        results: dict[str, Result | None] = dict.fromkeys(example.arguments)
+        for name, value in example.floats.items():
+            if (gradient := gradients.get(name)) is not None and name not in self.constants:
+                results[name] = self._fetch(gradient, report.gradient_label(name))
+            elif name not in self.constants and self.backward is None:
+                results[name] = Result(np.zeros_like(value))  # That is what training would see.
+        return list(results.values())
+
+    def _look_for_gradient(self, example: Example, results: Sequence[Result]) -> None:
+        __tracebackhide__ = True
+        cotangents = [np.ones_like(result.values) for result in results]
+        inputs = [value for name, value in example.floats.items() if name not in self.constants]
+        if not any(value.size for value in inputs) or not any(is_float(c.dtype) and c.size for c in cotangents):
+            return
+        try:
+            self._vjp(example, cotangents)
+        except NoGradient:
+            ledger.note("an op has no gradient in its framework, so only its values were checked")
+        else:
+            self._known.differentiable = True
+
+    def _differentiate(self, function: Function, tensors: Mapping[str, Tensor]) -> Any:
+        def on_copies(*arguments: Tensor) -> list[Tensor]:
+            # Autodiff refuses to let a leaf be overwritten.
+            return function(
+                *(x * 1 if name in self.in_place else x for name, x in zip(tensors, arguments, strict=True))
+            )
+
+        return self.adapter.differentiate(on_copies, list(tensors.values()))
+
+    def _function(self, example: Example) -> Function:
+        function = _of_tensors(self.forward, list(example.arguments.values()))
+        return function if self.transform is None else self.transform(function)
+
+    def _upload(self, arrays: Mapping[str, Array], example: Example, group: str) -> dict[str, Tensor]:
+        strides = np.random.default_rng([example.seed, 404]) if group in self.strided else None
+        return {name: self.adapter.upload(x, offset=example.offset, strides=strides) for name, x in arrays.items()}
+
+    def _fetch(self, tensor: Tensor, label: str) -> Result:
+        __tracebackhide__ = True
+        self.device.synchronize()  # It has a time limit, and the framework's own wait has none.
+        values = self.adapter.download(tensor)
+        if values is None:
+            raise TypeError(
+                f"The op returned a value of type {type(tensor).__name__} as {label}. This is a mistake in the test: "
+                "return a tensor of the framework that framework= names, or a tuple of them."
+            )
+        return Result(values)
+
+    def _require_unchanged(self, role: str, tensors: Mapping[str, Tensor], originals: Mapping[str, Array]) -> None:
+        __tracebackhide__ = True
+        for name, tensor in tensors.items():
+            if not self.adapter.surroundings_intact(tensor):
+                raise CheckFailure("out-of-bounds", f"{role} wrote outside the elements of {name}.")
+            if name not in self.in_place and (now := self.adapter.download(tensor)) is not None:
+                require_unchanged(role, name, originals[name], now)
+
+    @contextmanager
+    def _testing(self, example: Example, *, refusable: bool) -> Iterator[None]:
+        __tracebackhide__ = True
+        try:
+            with self.adapter.testing(list(example.arrays.values()), example.seed), self.device.checking():
+                yield
+        except (CheckFailure, NoGradient, Unsupported):
+            raise
+        except Exception as error:
+            # JAX and TensorFlow pass on only the text of what a callback raised.
+            if found := _FAILURE_IN_CALLBACK.search(str(error)):
+                raise CheckFailure(cast(FailureKind, found[1]), found[2].strip()) from None
+            self.device.synchronize()  # Raises the fault, if a kernel's is the cause.
+            if refusable:
+                raise Refused(type(error).__name__) from error
+            raise
+
+
+class FrameworkReference:
+    def __init__(self, adapter: Adapter, function: Callable[..., Any]) -> None:
+        self._adapter = adapter
+        self._function = function
+        self._accelerated: tuple[list[Any], Function] | None = None
+
+    def evaluate(self, arguments: Sequence[Any]) -> list[Array]:
+        with self._adapter.exactly():
+            return [self._download(output) for output in self._prepared(arguments)(*self._upload(arguments))]
+
+    def vjp(self, arguments: Sequence[Any], cotangents: Sequence[Array | None]) -> list[Array | None] | None:
+        function = self._prepared(arguments)
+        with self._adapter.exactly():
+            try:
+                outputs, pullback = self._adapter.differentiate(function, self._upload(arguments))
+                seeds = [
+                    None if cotangent is None else self._adapter.upload(cotangent.astype(self._download(output).dtype))
+                    for cotangent, output in zip(cotangents, outputs, strict=True)
+                ]
+                gradients = iter([None if each is None else self._download(each) for each in pullback(seeds)])
+            except Exception:
+                return None  # It computes values all the same, so finite differences will do.
+        return [next(gradients) if isinstance(argument, np.ndarray) else None for argument in arguments]
+
+    def _prepared(self, arguments: Sequence[Any]) -> Function:
+        """The same object for as long as the arguments that are not arrays stay the same, so that it compiles once."""
+        others = [None if isinstance(argument, np.ndarray) else argument for argument in arguments]
+        if self._accelerated is None or any(a is not b for a, b in zip(others, self._accelerated[0], strict=True)):
+            self._accelerated = others, self._adapter.accelerated(_of_tensors(self._function, arguments))
+        return self._accelerated[1]
+
+    def _upload(self, arguments: Sequence[Any]) -> list[Tensor]:
+        return [self._adapter.upload(argument) for argument in arguments if isinstance(argument, np.ndarray)]
+
+    def _download(self, output: Any) -> Array:
+        values = self._adapter.download(output)
+        return np.asarray(output) if values is None else values
+
+
+def _of_tensors(function: Callable[..., Any], arguments: Sequence[Any]) -> Function:
+    """Close over the arguments that are not arrays, which transforms must not trace."""
+    others = {place: argument for place, argument in enumerate(arguments) if not isinstance(argument, np.ndarray)}
+
+    def call(*tensors: Tensor) -> list[Tensor]:
+        merged = list(tensors)
+        for place, argument in others.items():
+            merged.insert(place, argument)
+        return _as_list(function(*merged))
+
+    return call
+
+
+def _as_list(returned: Any) -> list[Any]:
+    return list(returned) if isinstance(returned, tuple | list) else [returned]

@@ -1,0 +1,97 @@
+"""Runs an `Op` under a check in each of the ways that a framework may run it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from .. import ledger
+from ..devices import Device, DeviceArray
+from ..errors import CheckFailure
+from ..frameworks.definition import Stage
+from ..frameworks.plan import Job, Plan
+from ..frameworks.runners import HOST, CpuRunner, Runner, device_runner, runner_at
+from ..frameworks.schema import Spec
+from .framework_variants import Variant
+from .op_declaration import Declaration
+from .subject import KernelSubject, Subject
+
+
+def op_subjects(declaration: Declaration, device: Device) -> tuple[Subject, list[Variant]]:
+    """The plain call on `device`, and all the others."""
+    definition = declaration.definition
+    plain = _Calls(declaration, device_runner(definition, device))
+    variants = plain.variants("")
+    if definition.cpu is not None:
+        runner = runner_at(definition, HOST)
+        if isinstance(runner, CpuRunner):
+            on_cpu = _Calls(declaration, runner)
+            variants += [Variant("With the CPU kernels", on_cpu.subject()), *on_cpu.variants(" by the CPU kernels")]
+        else:
+            ledger.note(f"the CPU kernels of {definition.name} were not checked, since there is no host compiler")
+    return plain.subject(), variants
+
+
+@dataclass(frozen=True)
+class _Calls:
+    declaration: Declaration
+    runner: Runner
+    saving: bool = False
+    skipped: tuple[str, ...] = ()
+
+    def subject(self) -> Subject:
+        with_gradient = self.declaration.definition.has_backward and not self.saving
+        return KernelSubject(self.runner.device, self._forward, self._backward if with_gradient else None)
+
+    def variants(self, where: str) -> list[Variant]:
+        definition = self.declaration.definition
+        variants = [
+            Variant(f"When {name} is not wanted{where}", replace(self, skipped=(name,)).subject(), period=5)
+            for name in definition.optional_gradients
+            if len(definition.schema.gradients) > 1
+        ]
+        if definition.training is not definition.inference:
+            saving = replace(self, saving=True).subject()
+            variants.append(Variant(f"When values are saved for the gradient{where}", saving))
+        return variants
+
+    def _forward(self, *inputs: DeviceArray) -> list[DeviceArray]:
+        __tracebackhide__ = True
+        definition = self.declaration.definition
+        arrays = self._run(definition.training if self.saving else definition.inference, self._named(inputs))
+        return [arrays[name] for name in definition.schema.outputs]
+
+    def _backward(self, *arguments: DeviceArray) -> list[DeviceArray | None]:
+        __tracebackhide__ = True
+        definition, schema = self.declaration.definition, self.declaration.definition.schema
+        inputs, incoming = arguments[: len(schema.inputs)], arguments[len(schema.inputs) :]
+        arrays = self._run(definition.training, self._named(inputs))
+        by_output = dict(zip(schema.outputs, incoming, strict=True))
+        arrays.update({cotangent: by_output[name] for cotangent, name in schema.cotangents.items()})
+        kept = {name: arrays[name].numpy().tobytes() for name in definition.training.writes}
+        arrays = self._run(definition.backward((), False), arrays)
+        if self.skipped:
+            arrays = self._run(definition.backward(self.skipped, False), arrays)
+        for name, before in kept.items():
+            if arrays[name].numpy().tobytes() != before:
+                raise CheckFailure("input-modified", f"backward changed {name}, which it may only read.")
+        by_input = {name: arrays[gradient] for gradient, name in schema.gradients.items()}
+        return [by_input.get(name) for name in schema.inputs]
+
+    def _named(self, inputs: Sequence[DeviceArray]) -> dict[str, DeviceArray]:
+        schema = self.declaration.definition.schema
+        return dict(zip(schema.inputs, schema.bind(tuple(inputs), {})[0], strict=True))
+
+    def _run(self, stage: Stage, arrays: dict[str, DeviceArray]) -> dict[str, DeviceArray]:
+        """Return `arrays` with those that the stage writes."""
+        __tracebackhide__ = True
+        definition, device = self.declaration.definition, self.runner.device
+        inputs = [Spec(arrays[name].shape, arrays[name].dtype) for name in definition.schema.inputs]
+        job = Job(Plan(definition, inputs, self.declaration.static), stage, self.runner)
+        # A caller's arrays may be unaligned, but those that a framework allocates for us never are.
+        with device.checking(offset=0):
+            made = [device.empty(*spec) for spec in job.specs[len(stage.reads) :]]
+        operands = [*(arrays[name] for name in stage.reads), *made]
+        if isinstance(self.runner, CpuRunner):
+            job.run_at([array.memory.export() + array.start for array in operands], None)
+        else:
+            job.run(operands, device.backend.stream)
+        return {**arrays, **dict(zip(stage.writes, made, strict=False))}
