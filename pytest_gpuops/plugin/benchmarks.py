@@ -66,7 +66,7 @@ class Benchmarks:
         options = {name: request.config.getoption(f"benchmark_{name}") for name in ("min_rounds", "max_time")}
         options |= marker.kwargs if marker else {}
         effort = Effort(min_rounds=options["min_rounds"], max_seconds=float(options["max_time"]))
-        comparisons = request.node.stash[_COMPARISONS] = []
+        comparisons = request.node.stash.setdefault(_COMPARISONS, [])
 
         def publish(timings: "list[Timing]") -> None:
             if timings:

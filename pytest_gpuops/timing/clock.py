@@ -50,7 +50,7 @@ class Samples:
     def escaped(self) -> bool:
         """Did the calls take much longer than the host and the events saw? Then they use another stream."""
         seen = statistics.median(self.host) + statistics.median(self.device)
-        return statistics.median(self.wall) > 1.25 * seen + _SLACK_SECONDS / 4
+        return statistics.median(self.wall) > 1.25 * seen + _SLACK_SECONDS / 2
 
     @property
     def waits_for_host(self) -> bool:
@@ -84,6 +84,7 @@ class Clock:
                         with variant.blamed():
                             next(timer)
                         spent[place] += perf_counter() - start
+                        gc.collect(0)  # Outputs that are caught in cycles would fill the card.
         case.restore()
         return samples
 

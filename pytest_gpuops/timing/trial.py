@@ -86,4 +86,5 @@ class Trial:
         if self.failures:
             kind = next(iter(self.failures.values())).kind
             details = "\n".join(failure.detail for failure in self.failures.values())
-            raise CheckFailure(kind, f"A wrong result gets no figure. At {describe(self.problem.sizes)}:\n{details}")
+            where = f". At {describe(self.problem.sizes)}" if self.problem.sizes else ""
+            raise CheckFailure(kind, f"A wrong result gets no figure{where}:\n{details}")

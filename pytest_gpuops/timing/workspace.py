@@ -58,7 +58,10 @@ class Workspace:
         if library == "torch":
             return import_module("torch").from_dlpack(array)
         if library == "jax":
-            return import_module("jax.numpy").from_dlpack(array)
+            lent = import_module("jax.numpy").from_dlpack(array)
+            if array.dtype == np.float64 and lent.dtype != np.float64:
+                raise ValueError("JAX would narrow a float64 input to float32. Set JAX_ENABLE_X64=1.")
+            return lent
         if library is None:
             return array
         local = self.view(array) if isinstance(array, DeviceArray) else array
