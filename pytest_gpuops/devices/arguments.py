@@ -99,14 +99,19 @@ def accepted_dtypes(parameter: Parameter) -> tuple[np.dtype[Any], ...] | None:
 
 def _pointer(dtypes: tuple[np.dtype[Any], ...] | None, device: "Device") -> Converter:
     def convert(value: Any, memories: list[Memory]) -> int:
-        if value is None:
+        if type(value) is DeviceArray and value.device is device:
+            memory, start = value.memory, value.start
+        elif value is None:
             return 0
-        array = value if type(value) is DeviceArray and value.device is device else _on_device(value, device)
-        if dtypes is not None and array.dtype not in dtypes:
-            raise wrong_dtype(array.dtype, dtypes[0])
-        memory = array.memory
+        elif (native := device.backend.borrow_native(value)) is not None:
+            memory, start = native, 0
+        else:
+            value = _on_device(value, device)
+            memory, start = value.memory, value.start
+        if dtypes is not None and value.dtype not in dtypes:
+            raise wrong_dtype(value.dtype, dtypes[0])
         memories.append(memory)
-        return memory.address + array.start
+        return memory.address + start
 
     return convert
 

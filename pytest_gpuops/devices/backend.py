@@ -110,6 +110,9 @@ class Backend(Protocol):
     def borrow(self, pointer: int, nbytes: int, owner: object) -> Memory:
         """Wrap memory that `owner` keeps alive."""
 
+    def borrow_native(self, array: Any) -> Memory | None:
+        """Wrap another library's array, if that can be done with none of DLPack's cost."""
+
     def load(self, binary: Binary) -> Module: ...
 
     def synchronize(self) -> None: ...

@@ -129,6 +129,9 @@ class EmulatorBackend:
         data = dlpack.describe_as_host_array(pointer, (nbytes,), "|u1", owner)
         return EmulatedMemory(emulator.Allocation(data, initialised=True), tracked=False)
 
+    def borrow_native(self, array: Any) -> None:
+        """Next to an emulated launch, DLPack costs little."""
+
     def load(self, binary: Binary) -> EmulatedModule:
         return EmulatedModule(binary)
 

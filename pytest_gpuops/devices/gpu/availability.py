@@ -11,7 +11,7 @@ _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _NO_DEVICE = 100
 
 
-def _driver() -> ctypes.CDLL:
+def load_driver() -> ctypes.CDLL:
     try:
         driver = ctypes.CDLL(_LIBRARY)
     except OSError:
@@ -33,14 +33,14 @@ def _driver() -> ctypes.CDLL:
 
 def count_gpus() -> int:
     count = ctypes.c_int()
-    _driver().cuDeviceGetCount(ctypes.byref(count))
+    load_driver().cuDeviceGetCount(ctypes.byref(count))
     return count.value
 
 
 def driver_version() -> tuple[int, int]:
     """The newest CUDA version that the driver supports."""
     version = ctypes.c_int()
-    _driver().cuDriverGetVersion(ctypes.byref(version))
+    load_driver().cuDriverGetVersion(ctypes.byref(version))
     return version.value // 1000, version.value % 1000 // 10
 
 

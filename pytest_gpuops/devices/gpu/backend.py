@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import cupy
 import numpy as np
 from cuda import core
 from cuda.bindings import driver
@@ -78,6 +79,13 @@ class GpuBackend:
 
     def borrow(self, pointer: int, nbytes: int, owner: object) -> GpuMemory:
         return GpuMemory(self.context, pointer, nbytes, owner)
+
+    def borrow_native(self, array: Any) -> GpuMemory | None:
+        # With a stream of our own choosing, DLPack must first make it wait for CuPy's.
+        if type(array) is not cupy.ndarray or not array.flags.c_contiguous or self.context.thread.stream is not None:
+            return None
+        data = array.data
+        return GpuMemory(self.context, data.ptr, array.nbytes, array) if data.device_id == self.context.index else None
 
     def load(self, binary: Binary) -> GpuModule:
         if settings.timeout is not None:

@@ -1,8 +1,6 @@
 """Code loaded on a GPU, and its launches."""
 
-import ctypes
 import math
-import threading
 import weakref
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,7 +11,8 @@ from cuda.bindings import driver
 from ...compiler import Binary, CompiledKernel
 from ..arguments import Layout
 from ..backend import Dim3
-from .context import Context, stream_object
+from .context import Context
+from .launcher import Launcher
 from .memory import GpuMemory
 
 if TYPE_CHECKING:
@@ -52,25 +51,14 @@ def _unload(context: Context, handle: Any) -> None:
             driver.cuModuleUnload(handle)
 
 
-class _ParameterBlock(threading.local):
-    """The driver takes an array of pointers to the arguments. Each thread refills its own."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.data = ctypes.create_string_buffer(layout.struct.size)
-        start = ctypes.addressof(self.data)
-        self._pointers = (ctypes.c_void_p * len(layout.offsets))(*(start + offset for offset in layout.offsets))
-        self.address = ctypes.addressof(self._pointers)
-
-
 class GpuFunction:
     def __init__(self, module: GpuModule, kernel: CompiledKernel) -> None:
         self._module = module
         self._kernel = kernel
         self._backend = module.backend
         self._context = module.backend.context
-        self._layout = Layout(kernel.parameters)
-        self._parameters = _ParameterBlock(self._layout)
         self._handle = self._context.call(driver.cuModuleGetFunction, module.handle, kernel.symbol.encode())
+        self._enqueue = Launcher(self._context, self._handle, Layout(kernel.parameters)).enqueue
         self.max_threads = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
         self.static_shared = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
         self._shared_allowed = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
@@ -87,30 +75,18 @@ class GpuFunction:
 
     def launch(self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], memories: Sequence[Any]) -> None:
         __tracebackhide__ = True
+        if shared > self._shared_allowed:
+            # Past 48 KB a kernel has to ask. The limit only ever rises, since other handles share it.
+            self._shared_allowed = self._backend.info.max_shared_per_block - self.static_shared
+            attribute = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self._context.call(driver.cuFuncSetAttribute, self._handle, attribute, self._shared_allowed)
         if self._backend.is_checking:
             self._launch_checked(grid, block, shared, values, memories)
             return
         for memory in memories:
             memory.shadow = None
+        self._context.last_kernel = self._kernel.name
         self._enqueue(grid, block, shared, values)
-
-    def _enqueue(self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any]) -> None:
-        __tracebackhide__ = True
-        context, parameters = self._context, self._parameters
-        if shared > self._shared_allowed:
-            # Past 48 KB a kernel has to ask. The limit only ever rises, since other handles share it.
-            self._shared_allowed = self._backend.info.max_shared_per_block - self.static_shared
-            attribute = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            context.call(driver.cuFuncSetAttribute, self._handle, attribute, self._shared_allowed)
-        self._layout.struct.pack_into(parameters.data, 0, *values)
-        stream = stream_object(context.stream)
-        context.last_kernel = self._kernel.name
-        # Spelled out, since `context.call` would double the cost of a launch.
-        driver.cuCtxPushCurrent(context.handle)
-        result = driver.cuLaunchKernel(self._handle, *grid, *block, shared, stream, parameters.address, 0)
-        driver.cuCtxPopCurrent()
-        if result[0]:
-            context.unwrap(result)
 
     def _launch_checked(
         self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], memories: Sequence[GpuMemory]
@@ -118,6 +94,7 @@ class GpuFunction:
         __tracebackhide__ = True
         variables = {symbol: self._module.variable(symbol) for symbol in self._module.binary.used_variables.values()}
         self._module.rehearsal.run(self._kernel, grid, block, shared, values, memories, variables)
+        self._context.last_kernel = self._kernel.name
         self._enqueue(grid, block, shared, values)
         self._context.wait()
         for memory in memories:
