@@ -1,15 +1,19 @@
 """The `benchmark_op` fixture, which puts its figures into pytest-benchmark's, and their table and plot."""
 
 import copy
+import os
 import warnings
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from dataclasses import asdict
 from importlib import util
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from .. import ledger
 
 if TYPE_CHECKING:
     from ..devices import Device
@@ -41,6 +45,14 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Benchmarks() if has_pytest_benchmark else Unavailable(), "gpuops-benchmarks")
 
 
+def why_times_mislead(config: pytest.Config) -> str | None:
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        return "xdist's workers disturb each other"
+    if config.getoption("gpuops_debug") or config.getoption("gpuops_sanitize"):
+        return "--gpuops-debug and --gpuops-sanitize slow kernels down"
+    return None
+
+
 class Unavailable:
     @pytest.fixture
     def benchmark_op(self) -> None:
@@ -51,7 +63,7 @@ class Unavailable:
 class Benchmarks:
     def __init__(self) -> None:
         self._saved_devices: defaultdict[str, set[str]] = defaultdict(set)
-        self._comparisons: list[tuple[str, list[dict[str, Any]]]] = []
+        self._comparisons: list[tuple[str, str, list[dict[str, Any]]]] = []
 
     # Naming `benchmark` here is what makes --benchmark-only and --benchmark-skip see the test.
     @pytest.fixture
@@ -74,7 +86,9 @@ class Benchmarks:
                 comparisons.append([asdict(timing) for timing in timings])
                 self._warn_of_other_devices([_add_entry(benchmark, call, timing) for timing in timings], timings[0])
 
-        yield BenchmarkOp(gpuops_device, effort if benchmark.enabled else None, publish)
+        if obstacle := why_times_mislead(request.config):
+            ledger.note(f"benchmarks were verified but not timed, since {obstacle}")
+        yield BenchmarkOp(gpuops_device, effort if benchmark.enabled and not obstacle else None, publish)
         benchmark.skipped = True  # Only its copies are used, and it would warn of that.
 
     @pytest.hookimpl(optionalhook=True)
@@ -96,12 +110,13 @@ class Benchmarks:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if report.when == "call" and item.stash.get(_COMPARISONS, None):
-            report.gpuops_comparisons = item.stash[_COMPARISONS]  # type: ignore[attr-defined]
+            comparisons = [(_sweep(item), rows) for rows in item.stash[_COMPARISONS]]
+            report.gpuops_comparisons = comparisons  # type: ignore[attr-defined]
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        for comparison in getattr(report, "gpuops_comparisons", ()):
-            self._comparisons.append((report.nodeid, comparison))
+        for sweep, rows in getattr(report, "gpuops_comparisons", ()):
+            self._comparisons.append((report.nodeid, sweep, rows))
 
     # Before pytest-benchmark's summary, which ends the run if it finds a regression.
     @pytest.hookimpl(tryfirst=True)
@@ -114,20 +129,35 @@ class Benchmarks:
         from ..timing import table
         from ..timing.figures import Timing, describe
 
-        comparisons = [(nodeid, [Timing(**row) for row in rows]) for nodeid, rows in self._comparisons]
+        comparisons = [(nodeid, sweep, [Timing(**row) for row in rows]) for nodeid, sweep, rows in self._comparisons]
         terminalreporter.section("gpuops benchmarks")
-        terminalreporter.line(table.heading([timing for _, timings in comparisons for timing in timings]))
+        terminalreporter.line(table.heading([timing for *_, timings in comparisons for timing in timings]))
         sweeps = defaultdict(list)
-        for nodeid, timings in comparisons:
+        for nodeid, sweep, timings in comparisons:
             terminalreporter.line(f"\n{nodeid}  {describe(timings[0].dims)}", bold=True)
             for line in table.table(timings):
                 terminalreporter.line(f"  {line}")
-            sweeps[nodeid.partition("[")[0]].extend(timings)
+            sweeps[sweep].extend(timings)
         if plot:
             from ..timing.plot import save
 
             save(sweeps, config.invocation_params.dir / plot)
             terminalreporter.line(f"\nWrote the plot to {plot}")
+
+
+def _sweep(item: pytest.Item) -> str:
+    """The test's name, with those of its parameters that are not sizes. Each gets a panel of the plot."""
+
+    def is_size(value: object) -> bool:
+        if isinstance(value, dict):
+            return all(map(is_size, value.values()))
+        if isinstance(value, tuple | list):
+            return all(map(is_size, value))
+        return isinstance(value, Integral) and not isinstance(value, bool)
+
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    others = [f"{name}={getattr(value, '__name__', value)}" for name, value in parameters.items() if not is_size(value)]
+    return " ".join([item.nodeid.partition("[")[0], *others])
 
 
 def _add_entry(benchmark: Any, call: str, timing: "Timing") -> str:

@@ -1,12 +1,12 @@
 """The `autotune` fixture."""
 
-import os
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import pytest
 
 from .. import ledger
+from .benchmarks import why_times_mislead
 from .building import build_defaults
 
 if TYPE_CHECKING:
@@ -33,9 +33,8 @@ def autotune(request: pytest.FixtureRequest, gpuops_device: "Device") -> "Autotu
             with capture.global_and_fixture_disabled() if capture else nullcontext():
                 terminal.write(f"\n{line}", flush=True)
 
-    is_worker = "PYTEST_XDIST_WORKER" in os.environ
-    if is_worker:
-        ledger.note("autotune remembers no winner under xdist, whose workers disturb each other's times")
+    if obstacle := why_times_mislead(request.config):
+        ledger.note(f"autotune remembers no winner, since {obstacle}")
     retune = request.config.getoption("gpuops_retune")
     defaults = build_defaults(request.config)
-    return Autotune(gpuops_device, request.path.parent, show, retune, remembers=not is_worker, defaults=defaults)
+    return Autotune(gpuops_device, request.path.parent, show, retune, remembers=not obstacle, defaults=defaults)

@@ -19,8 +19,9 @@ from ..checks.tolerance import Evidence
 from ..checks.values import check_values
 from ..devices import DeviceArray
 from ..errors import CheckFailure, Unsupported
+from ..frameworks.dispatch import import_framework
 from .large import LargeJudge
-from .problem import Problem, is_function_of_sizes
+from .problem import FRAMEWORKS, Problem, is_function_of_sizes
 from .reference import DeviceReference
 from .workspace import LIBRARIES, Local, Workspace, as_outputs, chunks, count_true
 
@@ -41,7 +42,10 @@ class Variant:
         if not isinstance(name, str) or not callable(function):
             raise TypeError(f"Variants and baselines map names to functions, not {name!r} to {function!r}.")
         first_word = re.split(r"[\W_]", name.lower())[0]
-        return cls(name, function, first_word if first_word in LIBRARIES else default_library)
+        library = first_word if first_word in LIBRARIES else default_library
+        if library in FRAMEWORKS:
+            import_framework(library)
+        return cls(name, function, library)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

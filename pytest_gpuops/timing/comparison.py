@@ -42,6 +42,7 @@ class BenchmarkOp:
         *,
         inputs: Mapping[str, Any],
         dims: Mapping[str, int] | None = None,
+        cpu_dims: Mapping[str, int] | None = None,
         baselines: Functions | None = None,
         framework: str | None = None,
         flops: Amount = None,
@@ -57,7 +58,9 @@ class BenchmarkOp:
         docs/benchmarks.md describes the options.
         """
         __tracebackhide__ = True
-        problem = Problem(reference, inputs, dims or {}, framework, Tolerance(precision, rtol, atol), in_place)
+        problem = Problem(
+            reference, inputs, dims or {}, framework, Tolerance(precision, rtol, atol), in_place, cpu_dims
+        )
         entrants = self._entrants({_ONLY_VARIANT: variants} if callable(variants) else variants, baselines, framework)
         workspace = Workspace(self.device)
         timings = []

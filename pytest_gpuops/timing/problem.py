@@ -27,6 +27,7 @@ class Problem:
     framework: str | None
     tolerance: Tolerance
     in_place: Collection[str]
+    cpu_sizes: Mapping[str, int] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.reference):
@@ -37,7 +38,11 @@ class Problem:
             raise ValueError(f"framework={self.framework!r} cannot be timed. Use one of {FRAMEWORKS}, or leave it out.")
         if isinstance(self.in_place, str) or not set(self.in_place) <= set(self.inputs):
             raise ValueError(f"in_place={self.in_place!r} must be a list of names among {list(self.inputs)}.")
-        require_sizes(self.sizes)
+        _require_sizes("dims", self.sizes)
+        if self.cpu_sizes is not None:
+            _require_sizes("cpu_dims", self.cpu_sizes)
+            if unknown := self.cpu_sizes.keys() - self.sizes.keys():
+                raise ValueError(f"cpu_dims has {min(unknown)!r}, which is not in dims.")
         for name, spec in self.inputs.items():
             if isinstance(spec, Tensor) and len(spec.dtypes) > 1:
                 raise ValueError(f"The input {name!r} has several dtypes, and one is timed. Parametrize the test.")
@@ -61,6 +66,8 @@ class Problem:
 
     def shrunk(self) -> "Problem":
         """Small enough for the emulator. Larger problems stay a little larger, and halving keeps what divides them."""
+        if self.cpu_sizes is not None:
+            return replace(self, sizes={**self.sizes, **self.cpu_sizes})
         budget = _SMALL * (self._cost(self.sizes) / _SMALL) ** 0.25
         sizes = dict(self.sizes)
         while self._cost(sizes) > budget and max(sizes.values(), default=1) > 1:
@@ -76,12 +83,14 @@ class Problem:
         return max(elements, math.prod(sizes.values()) // _STEPS_PER_ELEMENT)
 
 
-def require_sizes(dims: Mapping[str, int]) -> None:
+def _require_sizes(option: str, dims: Mapping[str, int]) -> None:
     if not isinstance(dims, Mapping):
-        raise TypeError(f'dims={dims!r} must map names to sizes, as in {{"n": 2**24}}.')
+        raise TypeError(f'{option}={dims!r} must map names to sizes, as in {{"n": 2**24}}.')
     for name, size in dims.items():
         if not isinstance(size, Integral) or int(size) < 1:
-            raise ValueError(f"dims[{name!r}] is {size!r}, not one positive size. For several, parametrize the test.")
+            raise ValueError(
+                f"{option}[{name!r}] is {size!r}, not one positive size. For several, parametrize the test."
+            )
 
 
 def is_function_of_sizes(spec: object) -> bool:

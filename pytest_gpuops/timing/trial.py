@@ -40,6 +40,7 @@ class Trial:
         self.device = workspace.device
         self._workspace = workspace
         self._clock = clock
+        self._was_shrunk = problem.cpu_sizes is None and self.problem.sizes != problem.sizes
 
     @cached_property
     def _unseen_case(self) -> Case:
@@ -87,4 +88,7 @@ class Trial:
             kind = next(iter(self.failures.values())).kind
             details = "\n".join(failure.detail for failure in self.failures.values())
             where = f". At {describe(self.problem.sizes)}" if self.problem.sizes else ""
-            raise CheckFailure(kind, f"A wrong result gets no figure{where}:\n{details}")
+            failure = CheckFailure(kind, f"A wrong result gets no figure{where}:\n{details}")
+            if self._was_shrunk:
+                failure.add_note("The sizes were made small for the emulator. If they do not suit, give cpu_dims=.")
+            raise failure

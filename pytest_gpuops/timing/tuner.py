@@ -1,23 +1,22 @@
 """`autotune`: the fastest of a kernel's configurations that give the right result."""
 
 import copy
-import hashlib
 import itertools
 import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import ledger
+from .. import cache, ledger
 from ..checks.reference import BadReference
 from ..checks.tolerance import Tolerance
-from ..compiler import Defaults
+from ..compiler import BuildOptions, Defaults
 from ..devices import Device, Kernel, Kernels
 from ..devices.kernels import Resources
-from ..errors import CheckFailure, CompileError
+from ..errors import CheckFailure, CompileError, Unsupported
 from .case import Variant
 from .clock import Effort
 from .figures import DEVICE_CLOCK, describe
@@ -29,6 +28,7 @@ from .workspace import Workspace
 
 Space = Mapping[str, Sequence[Any]]
 
+_CUDA_SUFFIXES = (".cu", ".cuh")
 _MAX_CONFIGURATIONS = 2048
 _FINALISTS = 4
 _HEAT = Effort(min_rounds=3, max_rounds=7, max_seconds=0.05)
@@ -44,7 +44,7 @@ class Autotune:
     show: Callable[[str], None]
     retune: bool = False
     remembers: bool = True
-    defaults: Defaults | None = None
+    defaults: Defaults = field(default_factory=Defaults)
 
     def __call__(
         self,
@@ -55,6 +55,7 @@ class Autotune:
         name: str,
         inputs: Mapping[str, Any],
         dims: Mapping[str, int] | None = None,
+        cpu_dims: Mapping[str, int] | None = None,
         space: Space | None = None,
         defines: Space | None = None,
         precision: str | None = None,
@@ -70,9 +71,14 @@ class Autotune:
         __tracebackhide__ = True
         if not callable(forward):
             raise TypeError(f"forward must be a function, not {forward!r}.")
-        problem = Problem(reference, inputs, dims or {}, None, Tolerance(precision, rtol, atol), in_place)
+        problem = Problem(reference, inputs, dims or {}, None, Tolerance(precision, rtol, atol), in_place, cpu_dims)
         configurations = _configurations(space or {}, defines or {})
-        fingerprint = hashlib.sha256(repr((configurations, sorted(options.items()))).encode()).hexdigest()
+        source = self.folder / path
+        build = BuildOptions.from_keywords(options, self.folder, self.defaults.cuda)
+        if source.suffix.lower() not in _CUDA_SUFFIXES or build.compiler == "host":
+            raise Unsupported(f"autotune takes CUDA source, in a {' or '.join(_CUDA_SUFFIXES)} file, not {source}.")
+        # Folders differ between checkouts, and the headers in them are part of the source's digest.
+        fingerprint = cache.digest([repr((configurations, replace(build, include_dirs=(), library_dirs=())))])
 
         def load(configuration: Configuration) -> Kernels:
             chosen = {constant: configuration[constant] for constant in defines or ()}
@@ -84,7 +90,7 @@ class Autotune:
         with workspace.selected():
             trial = Trial(workspace, problem, DEVICE_CLOCK)
             search = _Search(trial, forward, load, self.show)
-            winners = WinnerFile(self.folder / path, name, self.device.info, trial.problem.sizes)
+            winners = WinnerFile(source, name, self.device.info, trial.problem.sizes)
             entry = winners.find()
             self.show(f"tuning {name} at {describe(trial.problem.sizes)} on {self.device.info.name}")
             if entry and entry["search"] == fingerprint and not self.retune and search.holds(configuration_of(entry)):
@@ -95,8 +101,7 @@ class Autotune:
         if self.remembers:
             launches = {kernel: asdict(resources) for kernel, resources in winner.resources.items()}
             details = {"search": fingerprint, "configuration": winner.configuration, "seconds": seconds}
-            include_dirs = [self.folder / folder for folder in options.get("include_dirs", ())]
-            winners.store(include_dirs, {**details, "kernels": launches})
+            winners.store(build.include_dirs, {**details, "kernels": launches})
         return winner.configuration
 
 

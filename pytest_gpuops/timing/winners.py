@@ -1,6 +1,5 @@
 """The autotuner's file, which lies beside the source. Reading it needs neither pytest nor Hypothesis."""
 
-import hashlib
 import json
 import os
 import sys
@@ -8,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .. import cache
 from ..compiler import BuildOptions, Snapshot, Source
 from ..devices import DeviceInfo
 
@@ -48,8 +48,7 @@ class WinnerFile:
     def _digest(self, include_dirs: Sequence[str]) -> str:
         """Of contents alone, so that the file holds in any checkout."""
         options = BuildOptions(include_dirs=tuple(self._source.parent.absolute() / folder for folder in include_dirs))
-        contents = sorted(text.encode() for text in Snapshot(Source.read(self._source), options).texts())
-        return hashlib.sha256(b"\0".join(contents).replace(b"\r\n", b"\n")).hexdigest()
+        return cache.digest(sorted(Snapshot(Source.read(self._source), options).texts()))
 
     def _read(self) -> list[dict[str, Any]]:
         if not self.path.exists():

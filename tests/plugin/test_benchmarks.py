@@ -16,8 +16,8 @@ SOURCE = """extern "C" __global__ void twice(const float* x, float* y, int n) {
     if (i < n) y[i] = 2 * x[i];
 }"""
 
-@pytest.mark.parametrize("n", [256, 1024])
-def test_twice(device, load_kernels, benchmark_op, n):
+@pytest.mark.parametrize(("n", "dtype"), [(256, "float32"), (1024, "float32")], ids=["256", "1024"])
+def test_twice(device, load_kernels, benchmark_op, n, dtype):
     kernel = load_kernels(source=SOURCE)["twice"]
 
     def forward(x):
@@ -29,7 +29,7 @@ def test_twice(device, load_kernels, benchmark_op, n):
         time.sleep(float(os.environ.get("PAUSE", 0)))
         return 2 * x
 
-    benchmark_op({"ours": forward}, lambda x: 2 * x, inputs={"x": tensor("n")}, dims={"n": n},
+    benchmark_op({"ours": forward}, lambda x: 2 * x, inputs={"x": tensor("n", dtype)}, dims={"n": n},
                  baselines={"numpy": baseline})
 
 def test_other():
@@ -67,7 +67,7 @@ def test_figures_reach_the_table_the_json_the_histogram_and_the_plot(run, pytest
     assert (figures["version"], figures["device"], figures["dims"]) == (1, place, {"n": 256})
     assert entry["stats"]["median"] == figures["fastest_baseline"]
     assert len(list(pytester.path.glob("bars*.svg"))) == 2
-    assert "test_suite.py::test_twice on" in (pytester.path / "plots/out.svg").read_text()
+    assert (pytester.path / "plots/out.svg").read_text().count("test_suite.py::test_twice dtype=float32") == 1
 
 
 def test_a_wrong_kernel_fails_and_appears_in_no_result(run, pytester, monkeypatch):
@@ -103,6 +103,13 @@ def test_disabled_benchmarks_still_verify(run, monkeypatch):
     result = run("--benchmark-disable", "--gpuops-plot=out.png")
     result.assert_outcomes(failed=2, passed=1)
     result.stdout.fnmatch_lines(["Nothing was timed with benchmark_op, so out.png was not written."])
+
+
+def test_debug_builds_are_not_timed(run):
+    result = run("--gpuops-debug", "-k256")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["note: benchmarks were verified but not timed, since --gpuops-debug*"])
+    result.stdout.no_fnmatch_line("*gpuops benchmarks*")
 
 
 def test_without_pytest_benchmark_the_fixture_names_the_extra(pytester):

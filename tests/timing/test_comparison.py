@@ -164,6 +164,21 @@ def test_without_a_gpu_sizes_shrink_and_are_labelled(emulator, compare):
     assert sizes == [1000, 2**15, 2**17]
 
 
+def test_sizes_that_must_not_be_halved_can_be_given_for_the_cpu(emulator, compare):
+    def pairs(x, y):
+        return x[: y.size] + y
+
+    def run(**options):
+        inputs, dims = {"x": tensor("twice"), "y": tensor("n")}, {"twice": 2**21, "n": 2**20}
+        return replace(compare, device=emulator)(
+            {"numpy": lambda x, y: x[: x.size // 2] + y[: x.size // 2]}, pairs, inputs=inputs, dims=dims, **options
+        )
+
+    with pytest.raises(CheckFailure, match=r"made small for the emulator. If they do not suit, give cpu_dims="):
+        run()
+    assert run(cpu_dims={"twice": 20, "n": 10})["numpy"].dims == {"twice": 20, "n": 10}
+
+
 def test_without_timing_variants_are_still_verified(compare, scale):
     untimed = replace(compare, effort=None)
     assert untimed(scale, triple, **SMALL) == {}
@@ -180,6 +195,7 @@ def test_without_timing_variants_are_still_verified(compare, scale):
         ({"inputs": [tensor("n")]}, TypeError, "must map names to descriptions"),
         ({"framework": "tensorflow"}, ValueError, "'tensorflow' cannot be timed"),
         ({"inputs": {"x": tensor("n", "float64")}, "baselines": {"jax": triple}}, ValueError, "JAX_ENABLE_X64"),
+        ({"cpu_dims": {"m": 1}}, ValueError, "cpu_dims has 'm', which is not in dims"),
         ({"clock": "cpu"}, ValueError, "clock='cpu' is unknown"),
         ({"baselines": {"numpy": triple}}, ValueError, "'numpy' is both a variant and a baseline"),
         ({"baselines": {"torch": 3}}, TypeError, "not 'torch' to 3"),

@@ -33,7 +33,7 @@ def test_the_table_has_rates_the_share_of_the_limit_and_the_ratio():
 def test_the_plot_has_throughput_against_the_size_that_varies_and_the_limit():
     smaller = replace(OURS, dims={"rows": 8, "n": 16}, samples=[1e-3])
     (axes,) = plot.draw({"test_op": [OURS, smaller]}).axes
-    assert (axes.get_title(), axes.get_xlabel(), axes.get_ylabel()) == ("test_op on A card", "n", "GB/s")
+    assert (axes.get_title(), axes.get_xlabel(), axes.get_ylabel()) == ("test_op\non A card", "n", "GB/s")
     assert {line.get_label(): line.get_xydata().round().tolist() for line in axes.lines} == {
         "ours": [[16, 2000], [1024, 4000]],
         "measured limit": [[16, 5000], [1024, 5000]],

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gpuops import CheckFailure, tensor, tuned
+from pytest_gpuops import CheckFailure, Unsupported, tensor, tuned
 from pytest_gpuops.timing.tuner import Autotune
 
 
@@ -86,6 +86,12 @@ def test_a_changed_header_voids_the_winner(tune, look_up, source):
     assert look_up() is None
 
 
+def test_a_winner_holds_in_another_checkout(tune, device, source, tmp_path_factory):
+    tune(space={"block": [64]})
+    moved = shutil.copytree(source.parent, tmp_path_factory.mktemp("elsewhere") / "kernels")
+    assert tuned(moved / "scale.cu", name="scale", device_info=device.info, dims={"n": 1000}) == {"block": 64}
+
+
 def test_the_search_is_repeated_only_when_needed(tune, shown):
     winner = tune(space={"block": [64, 128]})
     assert tune(space={"block": [64, 128]}) == winner
@@ -134,6 +140,7 @@ def test_a_file_that_we_cannot_read_is_refused_and_left_alone(tune, source, cont
 @pytest.mark.parametrize(
     ("search", "error", "message"),
     [
+        ({"space": {"block": [64]}, "compiler": "host"}, Unsupported, "autotune takes CUDA source"),
         ({}, TypeError, "needs space= or defines="),
         ({"space": {"block": 64}}, TypeError, "The choices for 'block' are 64"),
         ({"space": {"block": [object]}}, TypeError, "cannot be stored"),
