@@ -19,11 +19,10 @@ from .formats import (
     is_integer,
     peak,
 )
+from .noise import ROUNDINGS
 from .reference import Oracle, Point
 from .tolerance import Tolerance
 
-# The roundings that one element may suffer in a short formula, library functions included.
-_ROUNDINGS = 8
 _NOISE_DRAWS = 6
 _SINGLE_PRECISION_DRAWS = 4
 # So small that a smooth function does not notice it, and large enough for float64 to hold.
@@ -75,7 +74,7 @@ class Bounds:
             else:
                 roundoff = max(float_format(dtype).roundoff, float_format(reference_dtype).roundoff)
                 floor = float_format(dtype).negligible + underflow + self._tolerance.floor
-                bounds.append(np.asarray((2 * roundoff + _ROUNDINGS * self._roundoff) * magnitudes + floor))
+                bounds.append(np.asarray((2 * roundoff + ROUNDINGS * self._roundoff) * magnitudes + floor))
         return bounds
 
     @cached_property
@@ -103,11 +102,12 @@ class Bounds:
                     terms = max(terms, np.count_nonzero(distance(old, new)) * values.size / size)
         return math.ceil(terms)
 
+    def _sum_error(self, terms: float) -> float:
+        return noise.sum_growth(terms) * self._roundoff + 2 * self._tolerance.intermediate_roundoff
+
     @cached_property
     def _noise_size(self) -> float:
-        """The relative error of a sum of `_terms` terms. Equal terms err alike, so it grows faster than the root."""
-        growth = _ROUNDINGS * math.sqrt(self._terms) + self._terms / 2
-        return growth * self._roundoff + 2 * self._tolerance.intermediate_roundoff
+        return self._sum_error(self._terms)
 
     def _accumulation(self) -> Errors:
         """The errors that follow from the op's structure, whatever the values."""
@@ -120,12 +120,11 @@ class Bounds:
             # Another algorithm may cancel where the reference does not, as log(1 + sum) does and log1p does not.
             shared = 0.0
             if self._terms > 1:
-                shared += _ROUNDINGS * self._roundoff * largest + self._noise_size * self._mirrored_scales[place]
+                shared += ROUNDINGS * self._roundoff * largest + self._noise_size * self._mirrored_scales[place]
             if self._uses_positions:
-                longest = max((*magnitudes.shape, *(size for x in self._oracle.point.values() for size in x.shape), 1))
-                shared += 4 * min(longest, 2**13) * self._roundoff * max(largest, self._input_peak)
+                shared += 4 * min(self._longest_axis, 2**13) * self._roundoff * max(largest, self._input_peak)
             # A zero may be the reference's own cancellation.
-            lost = _ROUNDINGS * DOUBLE.roundoff * (magnitudes == 0)
+            lost = ROUNDINGS * DOUBLE.roundoff * (magnitudes == 0)
             bounds.append(self._noise_size * magnitudes + shared + lost)
         return bounds
 
@@ -136,20 +135,28 @@ class Bounds:
         return [min(peak(output), 1.0) for output in outputs or self._oracle.expected]
 
     @cached_property
-    def _uses_positions(self) -> bool:
-        """Might the op compute with elements' positions, as rotary embeddings and interpolation do?"""
+    def _longest_axis(self) -> int:
+        return max(
+            (size for x in (*self._oracle.expected, *self._oracle.point.values()) for size in x.shape), default=1
+        )
 
-        def rolled(array: Array) -> Array:
-            return np.roll(array, 1, tuple(range(array.ndim))) if array.ndim else array
+    @cached_property
+    def _uses_positions(self) -> bool:
+        """Might the op compute with positions, as rotary embeddings do? If not, it commutes with a shift."""
+
+        def shifted(array: Array) -> Array:
+            axes = tuple(axis for axis, size in enumerate(array.shape) if size == self._longest_axis)
+            return np.roll(array, 1, axes) if axes else array
 
         oracle = self._oracle
         ordinary = {**oracle.example.arrays, **oracle.point, **oracle.example.ordinary_floats(self._rng)}
         before = oracle.at(ordinary)
-        after = oracle.at({name: rolled(array) for name, array in ordinary.items()})
+        after = oracle.at({name: shifted(array) for name, array in ordinary.items()})
         if before is None or after is None:
             return True
-        pairs = zip(before, after, strict=True)
-        return any((distance(rolled(old), new) > 2**-30 * peak(old)).any() for old, new in pairs if is_float(old.dtype))
+        # A sliding window differs only at the edges.
+        pairs = [(old, new) for old, new in zip(before, after, strict=True) if is_float(old.dtype) and old.size]
+        return any((distance(shifted(old), new) > 2**-30 * peak(old)).mean() > 0.1 for old, new in pairs)
 
     def _sampled(self) -> Iterator[Errors]:
         if not self._oracle.point and all(map(is_integer, self._dtypes)):
@@ -158,6 +165,8 @@ class Bounds:
             yield from self._perturbed_inputs(draw)
             yield from self._perturbed_operations()
         yield from self._single_precision()
+        yield from self._rounded_arguments()
+        yield from self._expanded_integers()
         yield from self._flushed_denormals()
         yield from self._overflow()
         if self._is_exact:
@@ -176,10 +185,8 @@ class Bounds:
         significands = [np.frexp(finite_magnitudes(values))[0] for values in self._oracle.point.values()]
         if any((significand * 2**11 % 1).any() for significand in significands):
             return False
-        return (
-            sum(bool((significand * 2 % 1).any()) for significand in significands) <= 1
-            and not self._tolerance.precision
-        )
+        not_powers = sum(bool((significand * 2 % 1).any()) for significand in significands)
+        return not_powers <= 1 and not self._tolerance.precision
 
     def _patterns(self, draw: int) -> tuple[Point, bool]:
         """Relative errors for the inputs, and whether they keep equal values equal."""
@@ -218,8 +225,22 @@ class Bounds:
     def _perturbed_operations(self) -> Iterator[Errors]:
         arrays = {**self._oracle.example.arrays, **self._oracle.point}
         key = noise.new_key(self._rng)
-        for sign in (1, -1):
-            yield from self._changes(self._oracle.at(noise.with_rounding_errors(arrays, sign * self._noise_size, key)))
+        for size in (self._sum_error, lambda terms: -self._sum_error(terms)):
+            yield from self._changes(self._oracle.at(noise.with_rounding_errors(arrays, size, key)))
+
+    def _rounded_arguments(self) -> Iterator[Errors]:
+        """A Python float reaches most kernels as a float32."""
+        arguments = self._oracle.example.arguments
+        rounded = {name: float(np.float32(value)) for name, value in arguments.items() if isinstance(value, float)}
+        for changes in self._changes(self._oracle.at(rounded) if rounded and self._accumulator is SINGLE else None):
+            yield [2 * change for change in changes]
+
+    def _expanded_integers(self) -> Iterator[Errors]:
+        """Dequantising may be done as q * scale - zero * scale, which errs by a rounding of either term."""
+        for name, values in self._oracle.example.arrays.items():
+            if is_integer(values.dtype) and peak(values) <= 2**16:
+                for changes in self._changes(self._oracle.at({name: np.zeros_like(values)})):
+                    yield [ROUNDINGS * self._roundoff * finite_magnitudes(change) for change in changes]
 
     def _in_single_precision(self, point: Point) -> list[Array] | None:
         """The reference in float32. An overflow that the declared bounds oblige the op to avoid is no excuse."""
@@ -231,13 +252,8 @@ class Bounds:
     def _single_precision(self) -> Iterator[Errors]:
         """What the reference itself loses in float32: this sees inside compiled code, such as SciPy's."""
         for draw in range(1 if self._is_exact else _SINGLE_PRECISION_DRAWS):
-            key, size = noise.new_key(self._rng), _ROUNDINGS * SINGLE.roundoff * draw
-            point = {
-                name: np.asarray(values * (1 + size * noise.by_value(values, key)))
-                .astype(np.float32)
-                .astype(np.float64)
-                for name, values in self._oracle.point.items()
-            }
+            singles = noise.nearby_singles(self._oracle.point, ROUNDINGS * SINGLE.roundoff * draw, self._rng)
+            point = {name: values.astype(np.float64) for name, values in singles.items()}
             double = self._oracle.at(point)
             for losses in self._changes(self._in_single_precision(point) if double else None, double):
                 yield [self._from_loss(loss, place) for place, loss in enumerate(losses)]
@@ -247,7 +263,7 @@ class Bounds:
             return loss if self._accumulator is SINGLE else np.zeros(())
         if self._accumulator is DOUBLE or not self._oracle.example.may_overflow:
             loss = finite_magnitudes(loss)
-        scale = _ROUNDINGS * self._roundoff / SINGLE.roundoff
+        scale = ROUNDINGS * self._roundoff / SINGLE.roundoff
         magnitudes = self._magnitudes[place]
         # One run may be lucky at an element, so each gets the typical loss, and a floor where the formula cancels.
         typical = np.minimum(loss, 2**10 * SINGLE.roundoff * peak(magnitudes)).mean() if self._terms > 1 else 0.0

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import noise
-from .formats import DOUBLE, Array, finite_magnitudes, is_float, norm
+from .formats import DOUBLE, SINGLE, Array, distance, finite_magnitudes, is_float, norm
 from .reference import Oracle, Point
 
-# Relative to each element. Float64 keeps nine digits of a difference over this step.
-STEP = 2.0**-22
-# Kinks are sought further out, since a kernel's rounding may put it on the other side of one.
+# Relative to each element. Float64 keeps nine digits of a difference over the fine step, float32 four over the coarse.
+_FINE_STEP, _COARSE_STEP = 2.0**-22, 2.0**-10
+# Kinks are sought at least this far out, since a kernel's rounding may put it on the other side of one.
 _KINK_RADIUS = 2.0**-17
 
 # How far each element of some of the float inputs moves.
@@ -50,7 +50,23 @@ class Differences:
         self._oracle = oracle
         self._rng = rng
         self.centre = self._flat(oracle.expected)
-        self.steps = {name: STEP * _scales(values) for name, values in oracle.point.items()}
+        self.step, self._roundoff = _FINE_STEP, DOUBLE.roundoff
+        if self._rounds_to_single():
+            self.step, self._roundoff = _COARSE_STEP, SINGLE.roundoff
+        self.steps = {name: self.step * _scales(values) for name, values in oracle.point.items()}
+
+    def _rounds_to_single(self) -> bool:
+        """Does the reference ignore changes that only float64 can hold, as it does if it casts to float32?"""
+
+        def outputs_changed(step: float) -> int:
+            point = self._oracle.point
+            moved = {name: x * (1 + step * noise.independent(x.shape, self._rng)) for name, x in point.items()}
+            return int(np.count_nonzero(distance(self.outputs_at(moved), self.centre)))
+
+        if any(is_float(dtype) and dtype != np.float64 for dtype in self._oracle.dtypes):
+            return True
+        enough = 8 * outputs_changed(SINGLE.roundoff / 2**8)
+        return enough < self.centre.size and enough < outputs_changed(_COARSE_STEP)
 
     @staticmethod
     def _flat(outputs: Sequence[Array]) -> Array:
@@ -74,7 +90,7 @@ class Differences:
         odd, even = self._both_ways(point, centre, direction, times)
         # An output with no weight may be NaN, and must not count.
         terms = np.where(weights == 0, 0.0, weights * odd / times)
-        doubt = np.where(weights == 0, 0.0, np.abs(weights) * (np.abs(even) + 4 * DOUBLE.roundoff * np.abs(centre)))
+        doubt = np.where(weights == 0, 0.0, np.abs(weights) * (np.abs(even) + 4 * self._roundoff * np.abs(centre)))
         return Slope(float(terms.sum()), float(doubt.sum()) / times, terms)
 
     def dense(self, name: str) -> Array:
@@ -84,13 +100,37 @@ class Differences:
         """Equal values move together and zeros stay, so a maximum or a sort is smooth along it even at a tie."""
         key = noise.new_key(self._rng)
         return {
-            name: np.asarray(STEP * finite_magnitudes(values) * noise.by_value(values, key))
+            name: np.asarray(self.step * finite_magnitudes(values) * noise.by_value(values, key))
             for name, values in self._oracle.point.items()
         }
 
+    def single(self, name: str, position: int) -> Array:
+        move = np.zeros(self.steps[name].shape)
+        move.flat[position] = self.steps[name].flat[position]
+        return move
+
+    def is_elementwise_at(self, name: str, position: int) -> bool:
+        """Do this element and the output at its position depend on each other alone?"""
+        values, single, dense = self._oracle.point[name], self.single(name, position), self.dense(name)
+        dense.flat[position] = single.flat[position]
+        for sign in (1, -1):
+            alone, together = (self.outputs_at({name: values + sign * move}) for move in (single, dense))
+            others = np.delete(distance(alone, self.centre), position)
+            if others.any() or alone[position] != together[position]:
+                return False
+        return True
+
+    def is_steep(self, name: str, position: int, limit: float) -> bool:
+        """Is a slope at this element above `limit`, or unbounded, as that of a square root is at zero?"""
+        direction, weights = {name: self.single(name, position)}, np.ones_like(self.centre)
+        slopes = (self.slope(direction, weights, times=times) for times in (1, 2**6))
+        near, far = (float(np.abs(slope.terms).sum()) + slope.slack for slope in slopes)
+        rounding = 2**5 * self._roundoff * float(np.abs(self.centre).sum())
+        return not (near <= 1.05 * far + rounding and near < limit * self.steps[name].flat[position])
+
     def kinks(self, trials: int, *, keep_ties: bool) -> Kinks:
         """A smooth function bends four times as much over twice the distance, and its slopes add up."""
-        point, times = self._oracle.point, _KINK_RADIUS / STEP
+        point, times = self._oracle.point, max(_KINK_RADIUS / self.step, 1)
 
         def draw() -> Direction:
             return self.keeping_ties() if keep_ties else {name: self.dense(name) for name in point}
@@ -100,9 +140,8 @@ class Differences:
         for _ in range(trials):
             direction = draw()
             odd, even = self._both_ways(point, self.centre, direction, times)
-            roughness = np.maximum(
-                roughness, np.abs(self._both_ways(point, self.centre, direction, 2 * times)[1] - 4 * even)
-            )
+            _, further_even = self._both_ways(point, self.centre, direction, 2 * times)
+            roughness = np.maximum(roughness, np.abs(further_even - 4 * even))
             signal = np.maximum(signal, np.abs(odd) + np.abs(even))
             if earlier is not None:
                 # The median of equal values does not bend: it is odd in every direction, yet not linear.
@@ -110,7 +149,7 @@ class Differences:
                 gap = self._both_ways(point, self.centre, both, times)[0] - odd - earlier[1]
                 roughness = np.maximum(roughness, np.abs(gap))
             earlier = direction, odd
-        smooth = roughness <= signal / 64 + 2**7 * DOUBLE.roundoff * np.abs(self.centre)
+        smooth = roughness <= signal / 64 + 2**5 * self._roundoff * np.abs(self.centre)
         return Kinks(~smooth, np.where(smooth, 4 * roughness / times, 0.0), not np.isfinite(roughness).all())
 
 

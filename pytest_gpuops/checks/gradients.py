@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +19,8 @@ from .tolerance import Evidence, Tolerance
 
 _THOROUGH_TRIALS = 12
 _ALL_ELEMENTS_UP_TO = 6
-_FEW_DIRECTIONS_FROM = 2**15
+_FEW_DIRECTIONS_FROM = 2**11
+_KINKS_PER_EXAMPLE = 3
 _ELEMENTS_IN_REPORT = 256
 # With one-signed inputs and cotangents, a narrow accumulator drifts instead of erring at random.
 _LEVEL_COTANGENT_STYLES = ({"near_high"}, {"constant"}, {"positive"})
@@ -60,8 +62,9 @@ class GradientCheck:
             # The backward pass must still keep to its memory and write all of its results.
             self._gradients(self.cotangents)
             return
-        if self._check_pass(keep_ties=False).mask.any():
+        if (mask := self._check_pass(keep_ties=False).mask).any():
             self._check_pass(keep_ties=True)
+            self._check_at_kinks(mask)
 
     def _is_comparable(self) -> bool:
         """Derivatives at huge or denormal values overflow or underflow in any implementation."""
@@ -69,12 +72,15 @@ class GradientCheck:
             magnitudes = finite_magnitudes(values)
             if peak(magnitudes) > SINGLE.huge or ((magnitudes > 0) & (magnitudes < 1 / SINGLE.huge)).any():
                 return False
-        return self._differences.centre.size > 0
+        return self._differences.centre.size > 0 and bool(self._oracle.point)
 
     def _check_pass(self, *, keep_ties: bool) -> Kinks:
         """Outputs at a kink get a zero cotangent. A mismatch counts only if it outlasts a thorough search for kinks."""
         for trials in (1, _THOROUGH_TRIALS):
             kinks = self._differences.kinks(trials, keep_ties=keep_ties)
+            if keep_ties and (kinks.mask & np.isfinite(self._differences.centre)).any():
+                # Results are tied that come from unequal inputs, and no direction is known to keep those ties.
+                return kinks
             cotangents = self._masked_cotangents(kinks.mask)
             backward = Backward(cotangents, self._gradients(cotangents), kinks)
             judge = SlopeJudge(self._oracle, self._differences, backward, self._tolerance)
@@ -83,6 +89,27 @@ class GradientCheck:
                 return kinks
         assert failure is not None
         raise failure
+
+    def _check_at_kinks(self, mask: Array) -> None:
+        """At a kink of an elementwise function, the gradient must lie between the slopes on its two sides."""
+        (name, values), *others = self._oracle.point.items()
+        if others or values.size != mask.size:
+            return
+        # Only at short values, which the kernel and the reference both hold exactly.
+        candidates = np.flatnonzero(mask & (values.reshape(-1) * 4 % 1 == 0))
+        distinct = candidates[np.unique(values.flat[candidates], return_index=True)[1][:_KINKS_PER_EXAMPLE]]
+        positions = [position for position in distinct if self._differences.is_elementwise_at(name, position)]
+        if not positions:
+            return
+        elsewhere = np.ones_like(mask)
+        elsewhere[positions] = False
+        cotangents = self._masked_cotangents(elsewhere)
+        backward = Backward(cotangents, self._gradients(cotangents), Kinks(elsewhere, np.zeros(mask.shape), False))
+        judge = SlopeJudge(self._oracle, self._differences, backward, self._tolerance)
+        for position in positions:
+            probe = replace(self._single(name, position), at_kink=True)
+            if np.isfinite(judge.got[name].flat[position]) and (reading := judge.read(probe)).is_wrong:
+                raise GradientFailure(partial(self._explain, judge, probe, reading))
 
     def _masked_cotangents(self, mask: Array) -> list[Array]:
         masked, start = [], 0
@@ -123,28 +150,20 @@ class GradientCheck:
             if not bad.any() or backward.kinks.singular or not all(np.isfinite(array).all() for array in arrays):
                 continue
             first = int(bad.argmax())
-            direction = self._single(name, first).direction
-            step = direction[name].flat[first]
-            weights = np.ones_like(self._differences.centre)
-            near, far = (self._differences.slope(direction, weights, times=times) for times in (1, 2**8))
-            steepness = [(np.abs(slope.terms).sum() + slope.slack) / step for slope in (near, far)]
-            unbounded = not steepness[0] <= 1.05 * steepness[1] + self._slope_noise() / step
-            if not unbounded and 8 * steepness[0] < float_format(backward.gradients[name].dtype).largest:
-                expected = np.zeros(got.shape)
-                expected.flat[first] = judge.slope(direction).value / step
+            if not self._differences.is_steep(name, first, float_format(backward.gradients[name].dtype).largest / 8):
+                expected = (
+                    judge.slope(self._single(name, first).direction).value / self._differences.steps[name].flat[first]
+                )
                 return CheckFailure("gradient", report.not_finite(report.gradient_label(name), got, expected, bad))
         return None
-
-    def _slope_noise(self) -> float:
-        return 2.0**-48 * float(np.abs(self._differences.centre).sum())
 
     def _find_mismatch(self, judge: SlopeJudge, keep_ties: bool) -> CheckFailure | None:
         for probe, reading in self._tie_readings(judge) if keep_ties else self._readings(judge):
             if reading.is_wrong:
                 return GradientFailure(partial(self._explain, judge, probe, reading))
-            if len(probe.direction) == 1:
+            if len(probe.direction) == 1 and judge.has_weights:
                 label = report.gradient_label(*probe.direction)
-                self._evidence.record(label, np.array(reading.expected), np.array(reading.allowed))
+                self._evidence.record(label, np.array(reading.expected), np.array(reading.allowed), judge.resolution)
         return None
 
     def _tie_readings(self, judge: SlopeJudge) -> Iterator[tuple[Probe, Reading]]:
@@ -196,10 +215,7 @@ class GradientCheck:
             yield Probe({name: np.abs(move) * np.sign(np.nan_to_num(got))}, aligned=True)
 
     def _single(self, name: str, position: int) -> Probe:
-        steps = self._differences.steps[name]
-        move = np.zeros(steps.shape)
-        move.flat[position] = steps.flat[position]
-        return Probe({name: move})
+        return Probe({name: self._differences.single(name, position)})
 
     def _explain(self, judge: SlopeJudge, probe: Probe, reading: Reading) -> str:
         if probe.keeps_ties:
@@ -211,7 +227,7 @@ class GradientCheck:
         positions = {*np.linspace(0, got.size - 1, count).round().astype(int).tolist(), _bisect(judge, name, move)}
         for position in positions:
             if step := self._differences.steps[name].flat[position]:
-                single = judge.read(self._single(name, position))
+                single = judge.read(replace(self._single(name, position), at_kink=probe.at_kink))
                 expected.flat[position], allowed.flat[position] = single.expected / step, single.allowed / step
                 seen.flat[position] = True
         wrong = np.asarray(seen & (np.abs(got - expected) > allowed))

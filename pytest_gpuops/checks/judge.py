@@ -26,6 +26,7 @@ class Judge:
     tolerance: Tolerance = field(default_factory=Tolerance)
     repeatable: bool = False
     evidence: Evidence = field(default_factory=Evidence)
+    prefers_few_shapes: bool = False
 
     def failure(self, example: Example) -> CheckFailure | None:
         """What is wrong with the op on this example, if anything."""

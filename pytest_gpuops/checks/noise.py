@@ -1,11 +1,15 @@
 """Random stand-ins for rounding errors, to learn how far they can move a reference's result."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from .formats import Array
+
+# The roundings that one element may suffer in a short formula, library functions included.
+ROUNDINGS = 8
 
 _EXACT = {
     *("absolute", "fabs", "negative", "positive", "sign", "copysign", "conjugate", "heaviside"),
@@ -36,22 +40,45 @@ def new_key(rng: np.random.Generator) -> int:
     return int(rng.integers(2**63))
 
 
-def with_rounding_errors(arrays: Mapping[str, Array], size: float, key: int) -> dict[str, Array]:
-    """Views of `arrays` on which each inexact NumPy operation errs by about `size`, relatively.
+def nearby_singles(arrays: Mapping[str, Array], size: float, rng: np.random.Generator) -> dict[str, Array]:
+    """Float32 arrays within about `size` of `arrays`, relatively, with the same ties."""
+    key = new_key(rng)
+    return {name: np.asarray(x * (1 + size * by_value(x, key))).astype(np.float32) for name, x in arrays.items()}
+
+
+def sum_growth(terms: float) -> float:
+    """The roundings' worth of error in a sum. Equal terms err alike, so it outgrows the root of their number."""
+    return ROUNDINGS * math.sqrt(terms) + terms / 2
+
+
+def with_rounding_errors(arrays: Mapping[str, Array], size: Callable[[float], float], key: int) -> dict[str, Array]:
+    """Views of `arrays` on which an inexact NumPy operation of n terms errs by about `size(n)`, relatively.
 
     This shows what a formula loses to cancellation, even if it computes in float64 whatever it is given.
     Code that converts its input to a plain array escapes it, and then it shows nothing.
     """
 
+    def jitter(values: Array, terms: float, *, always: bool) -> Array:
+        inexact = always or values.astype(np.float32) != values
+        return np.asarray(values * (1 + size(terms) * by_value(values, key) * inexact))
+
+    def operand(values: Array) -> Array:
+        return jitter(np.asarray(values), 1, always=False) if values.dtype == np.float64 else np.asarray(values)
+
     class Rounding(np.ndarray[Any, Any]):
         def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-            targets = options.get("out")
-            plain_options = {name: _map_arrays(np.asarray, value) for name, value in options.items()}
-            result = getattr(ufunc, method)(*_map_arrays(np.asarray, inputs), **plain_options)
-            if ufunc.__name__ not in _EXACT and getattr(result, "dtype", None) == np.float64:
+            name, targets = ufunc.__name__, options.get("out")
+            # What cancels here may have been computed out of our sight.
+            cancels = name in ("add", "subtract") and method == "__call__"
+            inputs = _map_arrays(operand if cancels else np.asarray, inputs)
+            result = getattr(ufunc, method)(*inputs, **{k: _map_arrays(np.asarray, v) for k, v in options.items()})
+            if name not in _EXACT and getattr(result, "dtype", None) == np.float64 and result.size:
                 result = np.asarray(result)
-                inexact = result.astype(np.float32) != result if ufunc.__name__ in _EXACT_IF_IT_FITS else True
-                result *= 1 + size * by_value(result, key) * (inexact & options.get("where", True))
+                terms = np.size(inputs[0]) / result.size if method == "reduce" else 1
+                jittered = jitter(result, terms, always=terms > 2 or name not in _EXACT_IF_IT_FITS)
+                np.copyto(
+                    result, jittered, where=np.asarray(options.get("where", True)) if method == "__call__" else True
+                )
             return targets[0] if targets and len(targets) == 1 else _map_arrays(wrap, result)
 
         def __array_function__(

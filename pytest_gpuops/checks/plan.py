@@ -1,6 +1,7 @@
 """Chooses the examples of a check: the corners that every run covers, then random ones."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
@@ -11,13 +12,17 @@ from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 
+from .. import ledger
 from ..errors import Unsupported
 from ..shapes import ANY_RANK
 from .dimensions import LARGEST, Counts
+from .domain import Span
 from .examples import Domain, Recipe
 from .styles import ORDINARY, STYLES, applies
 
 DEFAULT_MAX_ELEMENTS = 2**25
+DEFAULT_RANDOM_EXAMPLES = 20
+_FEWEST_EXAMPLES = 8
 _SMALL, _MEDIUM, _LARGE = 2**12, 2**14, 2**17
 _OFFSETS = (0, 1, 0, 2, 3)
 
@@ -27,6 +32,8 @@ LANDMARKS = sorted(
     | {2**power + extra for power in range(5, 13) for extra in (0, 1)}
     | {2**power + 1 for power in (13, 14, 15, *range(16, 40, 2))}
 )
+# The first input near its upper bound and the others near their lower ones, so that products are most negative.
+_OPPOSED = "opposed"
 _SWEEP_STYLES = (ORDINARY, "uniform", "positive", ORDINARY, "last_stands_out", "negative", "tied")
 # At a dimension's upper bound: a style, and how many sizes to step back from the bound, which is usually round.
 _AT_THE_BOUND = (
@@ -40,7 +47,15 @@ _AT_THE_BOUND = (
     ("negative", 1),
     ("sparse", 2),
     ("constant", 0),
+    ("peak_last", 1),
+    ("outliers", 0),
+    (_OPPOSED, 0),
+    ("nan_last", 1),
+    ("nan", 0),
+    ("infinite", 1),
+    ("masked", 0),
 )
+_ALWAYS = 3
 
 
 @dataclass(frozen=True)
@@ -79,7 +94,8 @@ class Planner:
             if not shrinkable:
                 break
             largest = max(shrinkable, key=wishes.__getitem__)
-            wishes[largest] = (wishes[largest] + 1) // 2
+            # An odd size stays odd, so that it still leaves a tail.
+            wishes[largest] = wishes[largest] // 2 | wishes[largest] % 2
             counts = self._domain.fit(wishes) or counts
         return counts if counts is not None and self._domain.elements(counts) <= self._max_elements else None
 
@@ -118,26 +134,36 @@ class Planner:
             for recipe in (*corners, *drawn[:random_count])
         ]
         recipes.sort(key=lambda recipe: max(self._domain.cost(recipe.counts), 2 * _MEDIUM))
-        return Plan(recipes, drawn[0].drawn)
+        return Plan(self._thinned(recipes, random_count), drawn[0].drawn)
+
+    def _thinned(self, recipes: list[Recipe], random_count: int) -> list[Recipe]:
+        """Where even the smallest example is large, there is no time for all the corners."""
+        affordable = _FEWEST_EXAMPLES + random_count * (random_count > DEFAULT_RANDOM_EXAMPLES)
+        affordable += self._max_elements // max(self._domain.cost(self.smallest), 1)
+        if len(recipes) <= affordable:
+            return recipes
+        ledger.note(f"a check ran {affordable} of its {len(recipes)} examples, as all are large; see max_elements")
+        return [recipes[place] for place in np.linspace(0, len(recipes) - 1, affordable).round().astype(int)]
 
     def _corners(self, rng: np.random.Generator, dtype_index: int) -> Iterator[Recipe]:
+        spans = {
+            name: spec.span(spec.dtypes[dtype_index % len(spec.dtypes)], self.tops)
+            for name, spec in self._domain.tensors.items()
+        }
         for counts, style in self._size_corners(rng):
-            if counts is not None:
-                yield Recipe(counts, self._all(style), 0)
-        if not self._domain.tensors:
-            return
-        for styles, twins in self._value_corners(dtype_index):
+            if counts is not None and (style == ORDINARY or any(applies(style, span) for span in spans.values())):
+                yield Recipe(counts, _for_all(spans, style), 0)
+        for styles, twins in _value_corners(spans):
             shared = len(set(styles.values())) == 1
             for low, high in ((2, 8), (33, 300)) if shared else ((2, 80),):
-                wishes = {name: round(math.exp(rng.uniform(math.log(low), math.log(high)))) for name in self._names}
-                if ANY_RANK in wishes:
-                    wishes[ANY_RANK] **= 2
-                longest = self._names[rng.integers(len(self._names))] if self._names else None
-                counts = self.within(wishes, _SMALL, None if longest == ANY_RANK else longest)
-                yield Recipe(self.smallest if counts is None else counts, styles, 0, twins=twins)
+                yield Recipe(self._random_sizes(low, high, rng), styles, 0, twins=twins)
 
-    def _all(self, style: str) -> dict[str, str]:
-        return dict.fromkeys(self._domain.tensors, style)
+    def _random_sizes(self, low: int, high: int, rng: np.random.Generator) -> Counts:
+        wishes = {name: round(math.exp(rng.uniform(math.log(low), math.log(high)))) for name in self._names}
+        if ANY_RANK in wishes:
+            wishes[ANY_RANK] **= 2
+        keep = self._names[rng.integers(len(self._names))] if self._names else None
+        return self.within(wishes, _SMALL, None if keep == ANY_RANK else keep) or self.smallest
 
     def _size_corners(self, rng: np.random.Generator) -> Iterator[tuple[Counts | None, str]]:
         for size in (3, 1, 2, 0, 4, 32, 33, 64, 67):
@@ -146,11 +172,21 @@ class Planner:
         for name in self._names:
             for size in self._distinct_sizes(name, LANDMARKS):
                 others = {other: int(rng.choice((1, 2, 3, 5, 8, 17, 33, 70))) for other in self._names}
-                yield self.within({**others, name: size}, _SMALL, name), next(styles)
+                yield self._focused(name, size, others, _SMALL), next(styles)
             yield from self._at_the_bound(name, rng)
         if len(self._names) > 1:
             yield self.within(self.tops, self._max_elements // 8), ORDINARY
             yield self.within({name: top - 1 for name, top in self.tops.items()}, _LARGE), "positive"
+            for style in (ORDINARY, "uniform", "tied"):
+                wishes = {name: int(rng.integers(top // 2, top + 1)) for name, top in self.tops.items()}
+                yield self.within(wishes, _LARGE // 2), style
+
+    def _focused(self, name: str, size: int, others: Counts, budget: int) -> Counts | None:
+        """`name` at `size`. The others stay above 1 even somewhat past the budget, so that wrong strides show."""
+        alone = self.within({**dict.fromkeys(self._names, 1), name: size}, 0, name)
+        if alone is None:
+            return None
+        return self.within({**others, name: size}, max(budget, min(4 * self._domain.cost(alone), 2 * _LARGE)), name)
 
     def _distinct_sizes(self, name: str, wishes: Iterable[int]) -> list[int]:
         """The different sizes below its bound that `name` gets from these wishes."""
@@ -165,26 +201,33 @@ class Planner:
             return
         options = self._domain.dimensions.options(name, counts)
         top = options.index(counts[name])
-        cheap = self._domain.cost(counts) <= _LARGE
-        for style, steps_back in _AT_THE_BOUND if cheap and counts[name] > 32 else _AT_THE_BOUND[:3]:
+        # Where the bound is costly, most styles make do with a size that is merely large.
+        affordable = top if self._domain.cost(counts) <= _LARGE else min(bisect_left(options, 2 * _MEDIUM), top)
+        for place, (style, steps_back) in enumerate(_AT_THE_BOUND if counts[name] > 8 else _AT_THE_BOUND[:_ALWAYS]):
+            size = options[max((top if place < _ALWAYS else affordable) - steps_back, 0)]
             others = {other: int(rng.choice((2, 3, 5))) for other in self._names}
-            yield self.within({**others, name: options[max(top - steps_back, 0)]}, _MEDIUM, name), style
+            yield self._focused(name, size, others, _MEDIUM), style
 
-    def _value_corners(self, dtype_index: int) -> Iterator[tuple[Mapping[str, str], bool]]:
-        """Every style: on all inputs together, and on each alone."""
-        spans = {
-            name: spec.span(spec.dtypes[dtype_index % len(spec.dtypes)], self.tops)
-            for name, spec in self._domain.tensors.items()
-        }
-        for style in STYLES:
-            targets = [name for name, span in spans.items() if applies(style, span)]
-            if targets:
-                yield self._all(style), False
-            if len(spans) > 1 and style != ORDINARY:
-                background = "powers_of_two" if style.endswith("halves") else ORDINARY
-                yield from (({**self._all(background), name: style}, False) for name in targets)
-        if len(spans) > 1:
-            yield from ((self._all(style), True) for style in (ORDINARY, "near_high"))
+
+def _for_all(names: Iterable[str], style: str) -> dict[str, str]:
+    if style == _OPPOSED:
+        return {name: "near_low" if place else "near_high" for place, name in enumerate(names)}
+    return dict.fromkeys(names, style)
+
+
+def _value_corners(spans: Mapping[str, Span]) -> Iterator[tuple[Mapping[str, str], bool]]:
+    """Every style, on all inputs together and on each alone. Then inputs that are twins."""
+    for style in STYLES:
+        targets = [name for name, span in spans.items() if applies(style, span)]
+        if targets:
+            yield _for_all(spans, style), False
+        if len(spans) > 1 and style != ORDINARY:
+            background = _for_all(spans, "powers_of_two" if style.endswith("halves") else ORDINARY)
+            yield from (({**background, name: style}, False) for name in targets)
+    if len(spans) > 1:
+        yield from ((_for_all(spans, style), True) for style in (ORDINARY, "near_high"))
+        for name in spans:
+            yield {**_for_all(spans, "lowest"), name: "highest"}, False
 
 
 def _draw(recipes: st.SearchStrategy[Recipe], run_seed: int, count: int) -> Sequence[Recipe]:

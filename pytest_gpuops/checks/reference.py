@@ -74,7 +74,9 @@ class Oracle:
 
     def _try(self, changes: Mapping[str, Any]) -> list[Array] | None:
         # A rank-0 array turns into a scalar under arithmetic, and references expect arrays.
-        arrays = {name: np.asanyarray(value) for name, value in changes.items()}
+        arrays = {
+            name: np.asarray(value) if isinstance(value, np.generic) else value for name, value in changes.items()
+        }
         try:
             outputs = self._evaluate(arrays)
         except Exception:

@@ -40,11 +40,11 @@ def mismatch(label: str, got: Array, expected: Array, allowed: Array, wrong: Arr
     return _join(lines, patterns, wrong, seen)
 
 
-def not_finite(label: str, got: Array, expected: Array, bad: Array) -> str:
+def not_finite(label: str, got: Array, expected: float, bad: Array) -> str:
     first = int(bad.argmax())
     lines = [
         f"{label} is not finite in {_share(bad)}, though the op's values and slopes are.",
-        f"first: {index(first, got.shape)} is {number(got.flat[first])}, expected about {expected.flat[first]:.3g}",
+        f"first: {index(first, got.shape)} is {number(got.flat[first])}, expected about {expected:.3g}",
     ]
     return _join(lines, [_place_pattern(bad)], bad)
 

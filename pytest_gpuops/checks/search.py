@@ -1,20 +1,20 @@
 """Runs a check's examples, and turns the first failure into a report."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .. import ledger
 from ..errors import CheckFailure, Unsupported
 from .examples import Domain, Example, Recipe
+from .framework_shapes import on_few_shapes
 from .gradients import GradientFailure
 from .judge import Judge
-from .plan import Planner
+from .plan import DEFAULT_RANDOM_EXAMPLES, Planner
 from .shrink import Finding, Shrinker
 from .store import Store
 
-DEFAULT_RANDOM_EXAMPLES = 20
 _VALUES_SHOWN_UP_TO = 8
 
 
@@ -24,6 +24,7 @@ class Session:
 
     seed: int = 0
     random_examples: int = DEFAULT_RANDOM_EXAMPLES
+    shrink: bool = True
     store: Store | None = None
     replay_command: str | None = None
     # Called with the number of examples done, and their total.
@@ -37,6 +38,8 @@ def search(
     planner = Planner(domain, max_elements)
     given = [domain.explicit(arguments, session.seed) for arguments in explicit]
     plan = planner.plan(session.seed, session.random_examples, unaligned=unaligned)
+    if judge.prefers_few_shapes and session.random_examples <= DEFAULT_RANDOM_EXAMPLES:
+        plan = replace(plan, recipes=on_few_shapes(plan.recipes))
     saved = session.store.load(domain) if session.store else None
     replayed = [] if saved is None else [saved]
     ledger.count("checks")
@@ -45,9 +48,11 @@ def search(
         ledger.count("examples")
         if failure := judge.failure(example):
             finding = Finding(example, failure)
-            if example.recipe is not None:
+            if example.recipe is not None and session.shrink:
                 finding = Shrinker(domain, judge, finding, plan.simplest_drawn).run()
-            raise CheckFailure(failure.kind, _report(domain, finding, session))
+            reported = CheckFailure(failure.kind, _report(domain, finding, session))
+            reported.sizes = dict(finding.example.sizes)
+            raise reported
         if session.progress:
             session.progress(done, total)
     if session.store:

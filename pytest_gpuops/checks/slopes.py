@@ -8,14 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from . import noise
-from .differences import STEP, Differences, Direction, Kinks, Slope, combined
+from .differences import Differences, Direction, Kinks, Slope, combined
 from .formats import DOUBLE, SINGLE, Array, finite_magnitudes, float_format, is_float, peak
 from .reference import Oracle, Point
-from .tolerance import Tolerance
+from .tolerance import SHARP, Tolerance
 
 # The roundings that one element of a gradient may suffer in a short formula.
 _ROUNDINGS = 64
 _CONDITIONING_DRAWS = 4
+_LONG_STEP = 2.0**-8
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Probe:
     keeps_ties: bool = False
     # It follows the signs of the kernel's gradient, so a bias too small to see in any one element adds up.
     aligned: bool = False
+    # Any slope between those of the two sides is right, whichever one an exact reference would choose.
+    at_kink: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,15 @@ class SlopeJudge:
         growth = _ROUNDINGS + 4 * math.sqrt(max(array.size for array in arrays)) + min(longest, 2**14) / 2
         self._sum_error = growth * self._roundoff
 
+    @property
+    def resolution(self) -> float:
+        """The relative error that a comparison must be able to see, to count as a check."""
+        return SHARP if self._tolerance.is_fixed else min(max(64 * self._saved_roundoff, 0.005), SHARP)
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self._weights.any())
+
     def slope(self, direction: Direction) -> Slope:
         return self._differences.slope(direction, self._weights)
 
@@ -83,7 +95,7 @@ class SlopeJudge:
         shares = {name: np.where(move == 0, 0.0, self.got[name] * move) for name, move in probe.direction.items()}
         got = sum(float(share.sum()) for share in shares.values())
         expected = slope.value if self.exact is None else _project(self.exact, probe.direction)
-        allowed = self._kink_residue + (slope.slack if self.exact is None else 0)
+        allowed = self._kink_residue + (slope.slack if self.exact is None or probe.at_kink else 0)
         for extra in self._allowances(probe, slope, shares, expected):
             allowed += extra
             if not Reading(got, expected, allowed).is_wrong:
@@ -98,9 +110,12 @@ class SlopeJudge:
             )
         else:
             yield self._rounding(probe, shares) + self._sum_error * combined(slope.terms)
-            yield self._cancellation(probe)
+            inner = _ROUNDINGS * self._roundoff * self._amplification + 2 * self._tolerance.intermediate_roundoff
+            yield self._cancellation(probe, inner)
             yield self._saturation(probe, slope)
             yield self._conditioning(probe, expected)
+            # The backward formula meets the forward's instability twice: in its values, and in dividing by them.
+            yield self._cancellation(probe, 8 * self._roundoff * self._instability**2)
         if self.exact is None:
             yield self._reference_noise(probe.direction, slope)
 
@@ -118,35 +133,45 @@ class SlopeJudge:
     @cached_property
     def _amplification(self) -> float:
         """How much larger than the outputs the terms inside a backward formula may be."""
-        point = self._oracle.point.values()
-        factor = math.prod(sorted(max(peak(values), 1.0) for values in point)[-2:])
-        # Normalising two values divides by their difference, and leaves a gradient of zero to compare with.
-        for values in point:
-            for axis in (axis for axis, size in enumerate(values.shape) if size == 2):
-                first, second = np.moveaxis(values, axis, 0)
-                factor = max(factor, peak(np.asarray(first / (first - second))))
-        return min(factor, 2.0**12)
+        peaks = sorted(max(peak(values), 1.0) for values in self._oracle.point.values())
+        return min(math.prod(peaks[-2:]), 2.0**12)
 
-    def _cancellation(self, probe: Probe) -> float:
+    @cached_property
+    def _instability(self) -> float:
+        """By what factor the forward formula magnifies a rounding error, as when it subtracts a large mean."""
+        point, differences, size = self._oracle.point, self._differences, SINGLE.roundoff
+        rounded = differences.outputs_at(noise.with_rounding_errors(point, lambda _: size, noise.new_key(self._rng)))
+        largest = peak(rounded - differences.centre)
+        for _ in range(3):
+            single = noise.nearby_singles(point, 8 * size, self._rng)
+            double = {name: values.astype(np.float64) for name, values in single.items()}
+            largest = max(largest, peak(differences.outputs_at(single) - differences.outputs_at(double)))
+        return largest / (size * peak(differences.centre) or 1)
+
+    def _cancellation(self, probe: Probe, roundoff: float) -> float:
         """Terms as large as output over input may cancel to nothing, as in normalising a row of one element."""
         largest = peak(self._weights * self._differences.centre)
-        roundoff = _ROUNDINGS * self._roundoff * self._amplification + 2 * self._tolerance.intermediate_roundoff
         total = 0.0
         for name, move in probe.direction.items():
-            relative = finite_magnitudes(move / self._differences.steps[name]) * STEP
+            relative = finite_magnitudes(move / self._differences.steps[name]) * self._differences.step
             spread = float(relative.sum()) if probe.aligned else combined(relative)
             total += roundoff * largest * math.sqrt(self._weights.size / max(move.size, 1)) * spread
         return total
 
     def _saturation(self, probe: Probe, slope: Slope) -> float:
         """Where the op is flat, as in 1 - tanh², the error is a rounding of its slope on ordinary inputs."""
-        times = STEP / (max(map(peak, probe.direction.values())) or STEP)
+        times = self._differences.step / (max(map(peak, probe.direction.values())) or 1)
         largest = combined(slope.terms)
         for everything in (True, False, True):
             ordinary = self._oracle.example.ordinary_floats(self._rng)
             at = {name: values for name, values in ordinary.items() if everything or name in probe.direction}
             terms = self._differences.slope(probe.direction, self._weights, at=at, times=times).terms
             largest = max(largest, combined(finite_magnitudes(terms)))
+        for move in probe.direction.values():
+            if move.size == self._weights.size:
+                # An output near 1, as softmax gives, has lost its distance from 1.
+                saturated = np.minimum(finite_magnitudes(self._differences.centre), 1)
+                largest = max(largest, combined(self._weights * saturated * move.reshape(-1)))
         saved = 0 if probe.aligned else 2 * self._saved_roundoff
         return (self._sum_error + _ROUNDINGS * self._roundoff * math.sqrt(self._amplification) + saved) * largest
 
@@ -170,10 +195,13 @@ class SlopeJudge:
     def _reference_noise(self, direction: Direction, slope: Slope) -> float:
         """A reference that cancels or rounds inside is a staircase up close. Longer steps then give another slope."""
         longer = self._differences.slope(direction, self._weights, times=16)
-        unit_step = SINGLE.roundoff**0.5 / (max(map(peak, direction.values())) or 1)
-        longest = self._differences.slope(direction, self._weights, times=max(unit_step, 2**10))
-        beyond_curvature = abs(longest.value - slope.value) - longest.slack
-        return 2 * abs(longer.value - slope.value) + 2 * max(0.0, beyond_curvature)
+        # Outputs that did not move at all may be on one wide stair.
+        still = np.where(slope.terms == 0, self._weights, 0.0)
+        unexplained = 0.0
+        for step in (max(map(peak, direction.values())) or 1, self._differences.step) if still.any() else ():
+            long = self._differences.slope(direction, still, times=max(_LONG_STEP / step, 16))
+            unexplained = max(unexplained, abs(long.value) - long.slack)
+        return 2 * abs(longer.value - slope.value) + 2 * unexplained
 
 
 def _project(gradients: Point, direction: Direction) -> float:

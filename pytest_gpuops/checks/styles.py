@@ -88,7 +88,7 @@ class _Floats:
         return self._high - self._between(0, self._narrow_spread())
 
     def near_low(self) -> Array:
-        return self._low + self._between(0, self._narrow_spread())
+        return np.asarray(self._low + self._between(0, self._narrow_spread()))
 
     def _narrow_spread(self) -> float:
         return self._radius * max(10 ** self._rng.uniform(-3.5, -2.5), 8 * self._format.roundoff)
@@ -138,6 +138,11 @@ class _Floats:
             np.moveaxis(values, axis, 0)[-1] = np.moveaxis(strong, axis, 0)[-1]
         return values
 
+    def peak_last(self) -> Array:
+        values = self.near_low()
+        values[(..., -1) if self._shape else ()] = self._high
+        return values
+
     def sparse(self) -> Array:
         return self._replace_some(self.zero(), self._between(self._low, self._high, (8,)))
 
@@ -146,10 +151,16 @@ class _Floats:
 
     def unlike_rows(self) -> Array:
         scales = 10 ** self._between(-3, 0, self._row_shape())
-        return self._between(self._low, self._high, self._row_shape()) * (1 - scales) + self.uniform() * scales
+        centres = self._between(self._low, self._high, self._row_shape())
+        return np.asarray(centres * (1 - scales) + self.uniform() * scales)
 
     def nan(self) -> Array:
         return self._replace_some(self.ordinary(), [np.nan])
+
+    def nan_last(self) -> Array:
+        values = self.ordinary()
+        values.flat[-1] = np.nan
+        return values
 
     def infinite(self) -> Array:
         return self._replace_some(self.ordinary(), [np.inf, -np.inf, np.inf, -0.0])
@@ -178,7 +189,7 @@ class _Floats:
         return self._replace_some(self._around_origin(np.exp(exponents) * self._signs()), [self._format.smallest, 0.0])
 
 
-_SPECIAL_STYLES = ("nan", "infinite", "masked", "all_special")
+_SPECIAL_STYLES = ("nan", "nan_last", "infinite", "masked", "all_special")
 _EXTREME_STYLES = ("huge", "hugely_negative", "denormal")
 STYLES = tuple(name for name in vars(_Floats) if not name.startswith("_"))
 
@@ -245,7 +256,7 @@ def _integers(style: str, span: Span, shape: tuple[int, ...], rng: np.random.Gen
         case "ascending" | "descending":
             ordered = np.sort(between(low, high), axis=None)
             return (ordered if style == "ascending" else ordered[::-1]).reshape(shape)
-        case "last_stands_out":
+        case "last_stands_out" | "peak_last":
             values = between(low, high - 1)
             values[(..., -1) if shape else ()] = high
             return values

@@ -1,6 +1,7 @@
 """What the author says about accuracy, and the record of whether the comparisons could tell anything."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
@@ -20,7 +21,9 @@ _INTERMEDIATE_ROUNDOFF = {
 # The absolute error of the hardware's sine, cosine and logarithm.
 _FAST_MATH_FLOOR = 2.0**-20
 # A comparison tells something if it would have noticed an error of this share of the expected value.
-_SHARP = 0.25
+SHARP = 0.25
+# Wild inputs are judged leniently, so only this share of the comparisons need be sharp.
+_SHARP_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -63,36 +66,34 @@ class Tolerance:
 
 
 class Evidence:
-    """Whether each output and gradient has met a comparison that a wrong result would have failed."""
+    """Whether each output and gradient has met enough comparisons that a wrong result would have failed."""
 
     def __init__(self) -> None:
         self._compared: dict[str, bool] = {}
-        self._nonzero: set[str] = set()
-        self._sharp: set[str] = set()
+        self._nonzero: Counter[str] = Counter()
+        self._sharp: Counter[str] = Counter()
 
     def expect(self, label: str) -> None:
         self._compared.setdefault(label, False)
 
-    def record(self, label: str, expected: Array, allowed: Array) -> None:
-        self.expect(label)
-        if label in self._sharp:
-            return
-        magnitudes = np.abs(expected.astype(np.float64))
+    def record(self, label: str, expected: Array, allowed: Array, resolution: float = SHARP) -> None:
+        magnitudes = np.abs(expected.astype(np.float64, copy=False))
         compared = np.isfinite(magnitudes) & np.isfinite(allowed)
-        self._compared[label] |= bool(compared.any())
-        if (compared & (magnitudes > 0)).any():
-            self._nonzero.add(label)
-        if (compared & (allowed < _SHARP * magnitudes)).any():
-            self._sharp.add(label)
+        self._compared[label] = self._compared.get(label, False) or bool(compared.any())
+        self._nonzero[label] += bool((compared & (magnitudes > 0)).any())
+        self._sharp[label] += bool((compared & (allowed < resolution * magnitudes)).any())
 
     def gap(self) -> str | None:
         """Say what was not really checked, if anything."""
         for label, compared in self._compared.items():
             if not compared:
-                return f"no finite element of {label} was compared in any example. Check the reference and the domain"
-            if label in self._nonzero - self._sharp:
                 return (
-                    f"the error allowed in {label} was never below {_SHARP:.0%} of its value. "
-                    "Tighten rtol and atol, or give a domain in which the op is better conditioned"
+                    f"no finite element of {label} could be compared in any example. Check the reference and the domain"
+                )
+            if self._sharp[label] < _SHARP_SHARE * self._nonzero[label]:
+                return (
+                    f"the error allowed in {label} was too wide to tell anything in "
+                    f"{1 - self._sharp[label] / self._nonzero[label]:.0%} of the comparisons. Keep the reference in "
+                    "float64, tighten rtol and atol, or give a domain in which the op is better conditioned"
                 )
         return None

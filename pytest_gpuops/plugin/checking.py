@@ -50,9 +50,10 @@ def check_op(request: pytest.FixtureRequest, gpuops_device: "Device") -> "CheckO
 
 
 def _session(item: pytest.Item, call: int) -> "Session":
-    from hypothesis import currently_in_test_context, settings
+    from hypothesis import Phase, currently_in_test_context, settings
 
-    from ..checks.search import DEFAULT_RANDOM_EXAMPLES, Session
+    from ..checks.plan import DEFAULT_RANDOM_EXAMPLES
+    from ..checks.search import Session
     from ..checks.store import Store
 
     config, profile = item.config, settings()
@@ -76,6 +77,7 @@ def _session(item: pytest.Item, call: int) -> "Session":
     return Session(
         seed=int.from_bytes(hashlib.sha256(f"{seed}#{digest}".encode()).digest()[:8]),
         random_examples=count,
+        shrink=Phase.shrink in profile.phases,
         store=Store(config.rootpath / ".gpuops" / "failures" / file_name),
         replay_command=shlex.join(command),
         progress=None if asked is None else _Progress(item),
