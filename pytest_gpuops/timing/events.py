@@ -40,9 +40,13 @@ class EventTimer:
             weakref.finalize(self, driver.cuEventDestroy, event).atexit = False
 
     def drain(self, returned: Any, library: str | None) -> None:
-        """Wait for all streams, without the polling that makes `Device.synchronize` too coarse to time."""
+        """Wait for the results, without the polling that makes `Device.synchronize` too coarse to time."""
         self._await_queueing(returned, library)
-        self._context.call(driver.cuCtxSynchronize)
+        if library == "jax":
+            # Its other streams only run its bookkeeping, on the host, well after the results are there.
+            self._context.call(driver.cuStreamSynchronize, stream_object(self._stream_of(library)))
+        else:
+            self._context.call(driver.cuCtxSynchronize)
 
     def time(self, call: Callable[[], Any], library: str | None, head_start: float) -> Sample:
         """The GPU is held for `head_start` seconds, so that it then runs the call's kernels without a gap."""

@@ -11,6 +11,7 @@ from .case import Case, Variant
 from .clock import Clock, Effort, Samples
 from .figures import DEVICE_CLOCK, WALL_CLOCK, describe
 from .problem import Problem
+from .table import duration
 from .workspace import Workspace
 
 
@@ -76,7 +77,8 @@ class Trial:
         if self._clock == WALL_CLOCK or not samples.device:
             return WALL_CLOCK
         if samples.escaped:
-            ledger.note(f"{variant.name} works outside its library's current stream, so its figure is wall time")
+            seen = duration(statistics.median(samples.device))
+            ledger.note(f"{variant.name}'s figure is wall time: its library's stream saw only {seen} of its work")
             return WALL_CLOCK
         if samples.waits_for_host:
             ledger.note(f"{variant.name} waits for the GPU or is slow to launch, so its figure includes host time")

@@ -41,7 +41,7 @@ def test_work_on_another_stream_is_not_missed(compare, scale, hold):
 
     result = compare(forward, **TINY)["op"]
     assert (result.clock, result.median >= 0.002) == ("wall", True)
-    assert "op works outside its library's current stream, so its figure is wall time" in ledger.drain()["notes"]
+    assert any(note.startswith("op's figure is wall time") for note in ledger.drain()["notes"])
 
 
 def test_an_op_that_waits_for_the_gpu_is_noted(compare, scale, device, gpu_only):
@@ -58,7 +58,7 @@ def test_each_library_is_timed_on_its_own_stream(compare, device, gpu_only):
     variants = {"torch": triple, "cupy": triple, "jax": jax.jit(triple)}
     timings = compare(variants, triple, inputs={"x": tensor("n")}, dims={"n": 2**26})
     for result in timings.values():
-        assert result.clock == "device"
+        assert result.clock == "device", result
         assert result.traffic / result.median < 1.5 * measure_limits(device).bandwidth
 
 

@@ -66,7 +66,15 @@ class GpuFunction:
     def _attribute(self, attribute: Any) -> int:
         return int(self._context.call(driver.cuFuncGetAttribute, attribute, self._handle))
 
+    def _allow_all_shared(self) -> None:
+        """Past 48 KB a kernel has to ask. The limit only ever rises, since other handles share it."""
+        self._shared_allowed = self._backend.info.max_shared_per_block - self.static_shared
+        attribute = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._context.call(driver.cuFuncSetAttribute, self._handle, attribute, self._shared_allowed)
+
     def occupancy(self, threads: int, shared: int) -> float:
+        if shared > self._shared_allowed:
+            self._allow_all_shared()
         call = self._context.call
         blocks = call(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, self._handle, threads, shared)
         capacity = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR
@@ -76,10 +84,7 @@ class GpuFunction:
     def launch(self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], memories: Sequence[Any]) -> None:
         __tracebackhide__ = True
         if shared > self._shared_allowed:
-            # Past 48 KB a kernel has to ask. The limit only ever rises, since other handles share it.
-            self._shared_allowed = self._backend.info.max_shared_per_block - self.static_shared
-            attribute = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            self._context.call(driver.cuFuncSetAttribute, self._handle, attribute, self._shared_allowed)
+            self._allow_all_shared()
         if self._backend.is_checking:
             self._launch_checked(grid, block, shared, values, memories)
             return
