@@ -1,0 +1,53 @@
+"""Every correct kernel passes and every faulty one fails, given only the declared domain."""
+
+import os
+import re
+import runpy
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from pytest_gpuops import CheckFailure, tensor
+
+ROOT = Path(os.environ.get("FAULTS_DIR", Path(__file__).parent))
+CASES = {path.parent: runpy.run_path(str(path)) for path in sorted(ROOT.glob("*/case.py"))}
+HAS_SOURCE_LINE = {"out-of-bounds", "misaligned", "race", "barrier"}
+# The corpus names some kinds more finely than a failure does.
+REPORTED_AS = {"precision": "value", "special-values": "value"}
+
+each_case = pytest.mark.parametrize(
+    "folder", CASES, ids=[f"{case['KIND']}-{folder.name}" for folder, case in CASES.items()]
+)
+
+
+@pytest.fixture
+def check(folder, device, load_kernels, check_op):
+    case = CASES[folder]
+
+    def run(source):
+        kernels = load_kernels(folder / source)
+        check_op(
+            partial(case["forward"], device, kernels),
+            case["reference"],
+            inputs={name: tensor(**spec) for name, spec in case["INPUTS"].items()},
+            dims=case["DIMS"],
+            backward=partial(case["backward"], device, kernels) if "backward" in case else None,
+        )
+
+    return run
+
+
+@each_case
+def test_correct_kernel_passes(check):
+    check("good.cu")
+
+
+@each_case
+def test_faulty_kernel_fails(check, folder):
+    with pytest.raises(CheckFailure) as failure:
+        check("bad.cu")
+    kind = CASES[folder]["KIND"]
+    assert failure.value.kind == REPORTED_AS.get(kind, kind)
+    if kind in HAS_SOURCE_LINE:
+        assert re.search(r"bad\.cu:\d+", str(failure.value))
