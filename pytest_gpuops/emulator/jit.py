@@ -29,7 +29,8 @@ def _target_machine(effort: int) -> Any:
 
 @cache
 def _engine() -> Any:
-    engine = binding.create_lljit_compiler(_target_machine(0), suppress_errors=True)
+    # JITLink keeps a library in one piece. The older linker may map its sections too far apart, and then aborts.
+    engine = binding.create_lljit_compiler(_target_machine(0), use_jit_link=True, suppress_errors=True)
     # Never disposed of: at exit, daemon threads may still be running its code.
     engine._owned = True
     return engine
