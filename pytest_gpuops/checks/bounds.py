@@ -131,8 +131,12 @@ class Bounds:
     @cached_property
     def _mirrored_scales(self) -> list[float]:
         """The outputs' size, up to 1, for negated inputs: the scale of an output that is small by cancellation."""
-        outputs = self._oracle.at({name: -values for name, values in self._oracle.point.items()})
-        return [min(peak(output), 1.0) for output in outputs or self._oracle.expected]
+        negated = {name: -values for name, values in self._oracle.point.items()}
+        scales = [0.0] * len(self._dtypes)
+        for changes in (negated, dict(list(negated.items())[:1]))[: len(negated)]:
+            outputs = self._oracle.at(changes) or self._oracle.expected
+            scales = [max(scale, min(peak(output), 1.0)) for scale, output in zip(scales, outputs, strict=True)]
+        return scales
 
     @cached_property
     def _longest_axis(self) -> int:

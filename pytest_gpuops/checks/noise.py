@@ -74,7 +74,7 @@ def with_rounding_errors(arrays: Mapping[str, Array], size: Callable[[float], fl
             result = getattr(ufunc, method)(*inputs, **{k: _map_arrays(np.asarray, v) for k, v in options.items()})
             if name not in _EXACT and getattr(result, "dtype", None) == np.float64 and result.size:
                 result = np.asarray(result)
-                terms = np.size(inputs[0]) / result.size if method == "reduce" else 1
+                terms = _terms(name, method, np.shape(inputs[0]), result.size)
                 jittered = jitter(result, terms, always=terms > 2 or name not in _EXACT_IF_IT_FITS)
                 np.copyto(
                     result, jittered, where=np.asarray(options.get("where", True)) if method == "__call__" else True
@@ -90,6 +90,12 @@ def with_rounding_errors(arrays: Mapping[str, Array], size: Callable[[float], fl
         return np.asarray(array).view(Rounding)
 
     return {name: wrap(array) for name, array in arrays.items()}
+
+
+def _terms(ufunc: str, method: str, first_shape: tuple[int, ...], result_size: int) -> float:
+    if method == "reduce":
+        return math.prod(first_shape) / result_size
+    return first_shape[-1] if ufunc == "matmul" else 1
 
 
 def _map_arrays(function: Callable[[Any], Array], value: Any) -> Any:

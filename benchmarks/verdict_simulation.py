@@ -1,0 +1,67 @@
+"""Runs a check on an op that is simulated in NumPy, for `verdict.py` and tests/checks.
+
+A variant gets float32 arrays (float64 if that is the dtype under test), and its results are rounded to that dtype.
+Which variants count as correct or faulty is model-labelled.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pytest_gpuops import tensor
+from pytest_gpuops.checks.examples import DEFAULT_RANKS, Domain
+from pytest_gpuops.checks.formats import is_float, is_float_array
+from pytest_gpuops.checks.judge import Judge
+from pytest_gpuops.checks.reference import NumpyReference
+from pytest_gpuops.checks.search import Session, search
+from pytest_gpuops.checks.subject import Result
+from pytest_gpuops.checks.tolerance import Tolerance
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    forward: Callable
+    reference: Callable
+    # For each input: (shape, low, high), with a dtype after it if that is not the one under test.
+    inputs: dict
+    dims: dict = field(default_factory=dict)
+    backward: Callable | None = None
+    dtypes: tuple = ("float32",)
+    precision: str | None = None
+
+    def check(self, dtype, session: Session, max_elements=2**20):
+        inputs = {
+            name: tensor(shape, *own_dtype or [dtype], low=low, high=high)
+            for name, (shape, low, high, *own_dtype) in self.inputs.items()
+        }
+        judge = Judge(Simulated(self, dtype), NumpyReference(self.reference), Tolerance(self.precision))
+        domain = Domain(inputs, self.dims, DEFAULT_RANKS)
+        search(domain, judge, session, explicit=(), max_elements=max_elements, unaligned=False)
+
+
+class Simulated:
+    lost = False
+
+    def __init__(self, variant, dtype):
+        self._variant, self._dtype = variant, np.dtype(dtype)
+        self.has_gradient = variant.backward is not None
+
+    def run(self, example):
+        return self._call(self._variant.forward, example.arguments.values())
+
+    def vjp(self, example, cotangents):
+        return self._call(self._variant.backward, [*example.arguments.values(), *filter(is_float_array, cotangents)])
+
+    def _call(self, function, arrays):
+        working = np.promote_types(self._dtype, np.float32)
+        results = function(*(array.astype(working) if is_float(array.dtype) else array for array in arrays))
+        return [
+            None if value is None else self._store(value)
+            for value in (results if type(results) is tuple else [results])
+        ]
+
+    def _store(self, value):
+        value = np.array(value, order="C")
+        return Result(value.astype(self._dtype) if is_float(value.dtype) else value)
