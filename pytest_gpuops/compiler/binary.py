@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -44,11 +45,8 @@ class Binary:
     @cached_property
     def used_variables(self) -> dict[str, str]:
         """Those of `variables` that some code refers to. Even a `constexpr` is declared, though it never is."""
-        return {
-            name: symbol
-            for name, symbol in self.variables.items()
-            if len(re.findall(rf"(?<![\w$.%]){re.escape(symbol)}(?![\w$])", self.ptx)) > 1
-        }
+        mentions = Counter(re.findall(r"[\w$.%]+", self.ptx) if self.variables else ())
+        return {name: symbol for name, symbol in self.variables.items() if mentions[symbol] > 1}
 
     def to_bytes(self) -> bytes:
         return json.dumps([self.ptx, self.symbols, self.log]).encode() + b"\n" + self.cubin
