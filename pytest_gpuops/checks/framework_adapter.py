@@ -28,6 +28,7 @@ class NoGradient(Exception):
 class Adapter(Protocol):
     transforms: Mapping[str, Transform]
     has_strides: bool
+    compiles_each_shape: bool
 
     def testing(self, arrays: Sequence[Array], seed: int) -> AbstractContextManager[None]:
         """The settings under which the op runs on these arrays, on the check's device."""
@@ -47,7 +48,7 @@ class Adapter(Protocol):
     def differentiate(self, function: Function, tensors: Sequence[Tensor]) -> tuple[list[Tensor], Pullback]:
         """Either this or the pullback raises `NoGradient` if there is none."""
 
-    def accelerated(self, function: Function) -> Function:
+    def accelerated(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The same function, in whatever form is quickest on many different shapes."""
 
 

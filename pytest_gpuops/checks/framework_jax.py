@@ -1,7 +1,9 @@
 """Checks functions of JAX arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,17 @@ from .formats import Array, is_float
 from .framework_adapter import Function, NoGradient, Pullback, Tensor, no_gpu_message, says_no_gradient
 
 _NO_GRADIENT = ("do not support JVP", "cannot be differentiated", "Differentiation rule for")
+
+
+@cache
+def _quick_compilation() -> dict[str, Any]:
+    """Options with which XLA compiles for the CPU four times faster. Any of them may vanish in a later version."""
+    options = {}
+    for name, value in (("xla_cpu_use_fusion_emitters", False), ("xla_backend_optimization_level", 0)):
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda x: x, compiler_options={name: value}).lower(0).compile()
+            options[name] = value
+    return options
 
 
 def _batched(function: Function) -> Function:
@@ -25,6 +38,7 @@ def _batched(function: Function) -> Function:
 
 class Adapter:
     has_strides = False
+    compiles_each_shape = True
 
     def __init__(self, gpu: int | None) -> None:
         self.transforms = {"jit": jax.jit, "vmap": _batched}
@@ -65,30 +79,32 @@ class Adapter:
             return _floats(outputs), outputs
 
         try:
-            _, transpose, outputs = jax.vjp(of_floats, _floats(tensors), has_aux=True)
+            floats, transpose, outputs = jax.vjp(of_floats, _floats(tensors), has_aux=True)
         except (ValueError, NotImplementedError) as error:
             if says_no_gradient(error, _NO_GRADIENT):
                 raise NoGradient from error
             raise
 
-        def pullback(cotangents: Sequence[Tensor | None]) -> list[Tensor | None]:
-            (gradients,) = transpose(_floats(cotangents))
+        def pullback(cotangents: Sequence[Tensor]) -> list[Tensor | None]:
+            (gradients,) = transpose({place: cotangents[place].astype(y.dtype) for place, y in floats.items()})
             return [gradients.get(place) for place in range(len(tensors))]
 
         return outputs, pullback
 
-    def accelerated(self, function: Function) -> Function:
+    def accelerated(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """One compilation for each shape, not one for each of its operations."""
-        whole = jax.jit(function)
+        on_cpu = jax.config.jax_default_device.platform == "cpu"
+        whole = jax.jit(function, compiler_options=_quick_compilation() if on_cpu else None)
 
-        def call(*tensors: Tensor) -> list[Tensor]:
+        def call(*arguments: Any) -> Any:
             try:
-                return whole(*tensors)  # type: ignore[no-any-return]
-            except (TypeError, IndexError):  # It looks at its values, so it cannot be traced.
-                return function(*tensors)
+                traced = whole.trace(*arguments)
+            except Exception:  # It may look at its values. If it is broken, it will say so again.
+                traced = None
+            return function(*arguments) if traced is None else whole(*arguments)
 
         return call
 
 
 def _floats(tensors: Sequence[Tensor]) -> dict[int, Tensor]:
-    return {place: x for place, x in enumerate(tensors) if x is not None and is_float(x.dtype)}
+    return {place: x for place, x in enumerate(tensors) if is_float(x.dtype)}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, cast, get_args
 
 import numpy as np
@@ -14,12 +15,13 @@ from ..errors import CheckFailure, FailureKind, Unsupported
 from . import report
 from .examples import Example
 from .formats import Array, is_float
-from .framework_adapter import Adapter, Function, NoGradient, Tensor, Transform
+from .framework_adapter import Adapter, NoGradient, Tensor, Transform
+from .framework_forms import Form, Forms, as_list
 from .framework_variants import Refused, Variant
 from .subject import COTANGENTS, Result, require_unchanged
 
 _FAILURE_IN_CALLBACK = re.compile(rf"CheckFailure: \[({'|'.join(get_args(FailureKind))})\] (.*?)(?:\n\n|\Z)", re.DOTALL)
-_TRANSFORM_PERIOD = 23
+_TRANSFORM_PERIOD, _EAGER_PERIOD = 23, 41
 
 
 @dataclass
@@ -59,8 +61,10 @@ class FrameworkSubject:
         if isinstance(names, str) or not set(names) <= set(known):
             raise ValueError(f"transforms={transforms!r} must be True, or a list of names among {list(known)}.")
         variants = [Variant(f"Under {name}", replace(self, transform=known[name]), _TRANSFORM_PERIOD) for name in names]
+        if self.adapter.compiles_each_shape:
+            variants.append(Variant("Called eagerly", replace(self, transform=lambda plain: plain), _EAGER_PERIOD))
         if self.backward is None:
-            variants.append(Variant("While a gradient is being recorded", replace(self, recording=True), 7))
+            variants.append(Variant("While a gradient is being recorded", replace(self, recording=True), 11))
         if self.adapter.has_strides:
             variants.append(Variant("With strided inputs", replace(self, strided=["inputs"]), 3))
             variants.append(Variant("With strided cotangents", replace(self, strided=[COTANGENTS]), 4))
@@ -69,11 +73,9 @@ class FrameworkSubject:
     def run(self, example: Example) -> list[Result]:
         __tracebackhide__ = True
         with self._testing(example, refusable="inputs" in self.strided):
-            tensors, function = self._upload(example.arrays, example, "inputs"), self._function(example)
-            if self.recording and self._known.differentiable:
-                outputs = self._differentiate(function, tensors)[0]
-            else:
-                outputs = function(*tensors.values())
+            tensors, form = self._upload(example.arrays, example, "inputs"), self._form(example)
+            function = form.recorded_values if self.recording and self._known.differentiable else form.values
+            outputs = function(*tensors.values())
             results = [
                 self._fetch(output, report.output_label(place, len(outputs))) for place, output in enumerate(outputs)
             ]
@@ -97,10 +99,10 @@ class FrameworkSubject:
         with self._testing(example, refusable=bool(self.strided)):
             tensors, seeds = self._upload(example.arrays, example, "inputs"), self._upload(given, example, COTANGENTS)
             if self.backward is None:
-                pullback = self._differentiate(self._function(example), tensors)[1]
-                gradients = dict(zip(tensors, pullback([seeds.get(label) for label in labels]), strict=True))
+                found = self._form(example).gradients(list(tensors.values()), [seeds.get(label) for label in labels])
+                gradients = dict(zip(tensors, found, strict=True))
             else:
-                returned = _as_list(self.backward(*{**example.arguments, **tensors, **seeds}.values()))
+                returned = as_list(self.backward(*{**example.arguments, **tensors, **seeds}.values()))
                 if len(returned) != len(example.arguments):
                     raise ValueError(f"backward returned {len(returned)} gradients for {list(example.arguments)}.")
                 gradients = dict(zip(example.arguments, returned, strict=True))
@@ -132,18 +134,13 @@ class FrameworkSubject:
         else:
             self._known.differentiable = True
 
-    def _differentiate(self, function: Function, tensors: Mapping[str, Tensor]) -> Any:
-        def on_copies(*arguments: Tensor) -> list[Tensor]:
-            # Autodiff refuses to let a leaf be overwritten.
-            return function(
-                *(x * 1 if name in self.in_place else x for name, x in zip(tensors, arguments, strict=True))
-            )
+    @cached_property
+    def _forms(self) -> Forms:
+        return Forms(self.adapter, self.forward, self.transform)
 
-        return self.adapter.differentiate(on_copies, list(tensors.values()))
-
-    def _function(self, example: Example) -> Function:
-        function = _of_tensors(self.forward, list(example.arguments.values()))
-        return function if self.transform is None else self.transform(function)
+    def _form(self, example: Example) -> Form:
+        overwritten = [place for place, name in enumerate(example.arrays) if name in self.in_place]
+        return self._forms.of(list(example.arguments.values()), overwritten)
 
     def _upload(self, arrays: Mapping[str, Array], example: Example, group: str) -> dict[str, Tensor]:
         strides = np.random.default_rng([example.seed, 404]) if group in self.strided else None
@@ -189,33 +186,21 @@ class FrameworkSubject:
 class FrameworkReference:
     def __init__(self, adapter: Adapter, function: Callable[..., Any]) -> None:
         self._adapter = adapter
-        self._function = function
-        self._accelerated: tuple[list[Any], Function] | None = None
+        self._forms = Forms(adapter, function)
 
     def evaluate(self, arguments: Sequence[Any]) -> list[Array]:
         with self._adapter.exactly():
-            return [self._download(output) for output in self._prepared(arguments)(*self._upload(arguments))]
+            return [self._download(output) for output in self._forms.of(arguments).values(*self._upload(arguments))]
 
     def vjp(self, arguments: Sequence[Any], cotangents: Sequence[Array | None]) -> list[Array | None] | None:
-        function = self._prepared(arguments)
         with self._adapter.exactly():
+            seeds = [None if cotangent is None else self._adapter.upload(cotangent) for cotangent in cotangents]
             try:
-                outputs, pullback = self._adapter.differentiate(function, self._upload(arguments))
-                seeds = [
-                    None if cotangent is None else self._adapter.upload(cotangent.astype(self._download(output).dtype))
-                    for cotangent, output in zip(cotangents, outputs, strict=True)
-                ]
-                gradients = iter([None if each is None else self._download(each) for each in pullback(seeds)])
+                gradients = self._forms.of(arguments).gradients(self._upload(arguments), seeds)
             except Exception:
                 return None  # It computes values all the same, so finite differences will do.
-        return [next(gradients) if isinstance(argument, np.ndarray) else None for argument in arguments]
-
-    def _prepared(self, arguments: Sequence[Any]) -> Function:
-        """The same object for as long as the arguments that are not arrays stay the same, so that it compiles once."""
-        others = [None if isinstance(argument, np.ndarray) else argument for argument in arguments]
-        if self._accelerated is None or any(a is not b for a, b in zip(others, self._accelerated[0], strict=True)):
-            self._accelerated = others, self._adapter.accelerated(_of_tensors(self._function, arguments))
-        return self._accelerated[1]
+            found = iter([None if gradient is None else self._download(gradient) for gradient in gradients])
+        return [next(found) if isinstance(argument, np.ndarray) else None for argument in arguments]
 
     def _upload(self, arguments: Sequence[Any]) -> list[Tensor]:
         return [self._adapter.upload(argument) for argument in arguments if isinstance(argument, np.ndarray)]
@@ -223,20 +208,3 @@ class FrameworkReference:
     def _download(self, output: Any) -> Array:
         values = self._adapter.download(output)
         return np.asarray(output) if values is None else values
-
-
-def _of_tensors(function: Callable[..., Any], arguments: Sequence[Any]) -> Function:
-    """Close over the arguments that are not arrays, which transforms must not trace."""
-    others = {place: argument for place, argument in enumerate(arguments) if not isinstance(argument, np.ndarray)}
-
-    def call(*tensors: Tensor) -> list[Tensor]:
-        merged = list(tensors)
-        for place, argument in others.items():
-            merged.insert(place, argument)
-        return _as_list(function(*merged))
-
-    return call
-
-
-def _as_list(returned: Any) -> list[Any]:
-    return list(returned) if isinstance(returned, tuple | list) else [returned]

@@ -1,7 +1,8 @@
 """Checks functions of TensorFlow tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,6 +20,7 @@ def _in_graph(function: Function) -> Function:
 
 class Adapter:
     has_strides = False
+    compiles_each_shape = False
 
     def __init__(self, gpu: int | None) -> None:
         if gpu is not None and gpu >= len(tf.config.get_visible_devices("GPU")):
@@ -52,14 +54,14 @@ class Adapter:
         def pullback(cotangents: Sequence[Tensor | None]) -> list[Tensor | None]:
             pairs = [(y, c) for y, c in zip(outputs, cotangents, strict=True) if c is not None]
             with _missing_gradient_told():
-                gradients = tape.gradient([y for y, _ in pairs], floats, [c for _, c in pairs])
+                gradients = tape.gradient([y for y, _ in pairs], floats, [tf.cast(c, y.dtype) for y, c in pairs])
             if all(gradient is None for gradient in gradients.values()):
                 raise NoGradient
             return [gradients.get(place) for place in range(len(tensors))]
 
         return outputs, pullback
 
-    def accelerated(self, function: Function) -> Function:
+    def accelerated(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
 

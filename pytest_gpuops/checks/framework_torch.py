@@ -1,7 +1,7 @@
 """Checks functions of PyTorch tensors."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from ..devices import poison
 from ..errors import Unsupported
 from ..frameworks.torch_eager import numpy_dtype, torch_dtype
-from .formats import Array, is_float
+from .formats import Array, DType, is_float
 from .framework_adapter import Function, NoGradient, Pullback, Tensor, no_gpu_message, says_no_gradient
 
 _MARGIN_BYTES = 1024
@@ -61,6 +61,7 @@ def _floats(tensors: Sequence[Tensor]) -> dict[int, Tensor]:
 
 class Adapter:
     has_strides = True
+    compiles_each_shape = False
 
     def __init__(self, gpu: int | None) -> None:
         if gpu is not None and gpu >= torch.cuda.device_count():
@@ -127,7 +128,8 @@ class Adapter:
             return None
         dense = tensor.detach().to_dense()
         raw = dense.view(torch.int16) if dense.dtype == torch.bfloat16 else dense
-        return np.array(raw.numpy(force=True), order="C").view(numpy_dtype(dense.dtype))
+        dtype: DType = numpy_dtype(dense.dtype)
+        return np.array(raw.numpy(force=True), order="C").view(dtype)
 
     def surroundings_intact(self, tensor: Tensor) -> bool:
         before, *layout = tensor.gpuops_layout
@@ -157,7 +159,7 @@ class Adapter:
 
         return outputs, pullback
 
-    def accelerated(self, function: Function) -> Function:
+    def accelerated(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
 

@@ -34,7 +34,7 @@ class Declaration:
         """Recognise an op, or `functools.partial(op, **static)`."""
         keywords: Mapping[str, Any] = {}
         if isinstance(forward, partial) and not forward.args:
-            forward, keywords = forward.func, forward.keywords
+            keywords, forward = forward.keywords, forward.func
         if not isinstance(forward, Op):
             return None
         definition = definition_of(forward)

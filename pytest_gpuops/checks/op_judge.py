@@ -49,8 +49,12 @@ class Functions:
             subject, variants = op_subjects(declaration, device)
         else:
             subject, variants = KernelSubject(device, self.forward, self.backward, self.in_place), []
-        if declaration is None:
-            return VariantJudge(subject, reference, tolerance, repeatable, variants=variants)
-        repeatable = repeatable or declaration.definition.deterministic
-        claims = declaration.claims(reference)
-        return VariantJudge(subject, reference, tolerance, repeatable, variants=variants, claims=claims)
+        return VariantJudge(
+            subject,
+            reference,
+            tolerance,
+            repeatable or (declaration is not None and declaration.definition.deterministic),
+            prefers_few_shapes=adapter is not None and adapter.compiles_each_shape,
+            variants=variants,
+            claims=declaration.claims(reference) if declaration else (),
+        )

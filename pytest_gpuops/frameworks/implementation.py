@@ -27,12 +27,12 @@ class Implementation:
         folder = Path(sys._getframe(1).f_globals.get("__file__", "interactive")).absolute().parent
         self.source = None if source is None else folder / source
         self.options = {"relative_to": folder, **options}
-        self.launchers: dict[Direction, Launcher] = {"forward": Launcher(forward, "forward")}
+        self.launchers: dict[Direction, LaunchFunction] = {"forward": LaunchFunction(forward, "forward")}
         if backward is not None:
-            self.launchers["backward"] = Launcher(backward, "backward")
+            self.launchers["backward"] = LaunchFunction(backward, "backward")
 
 
-class Launcher:
+class LaunchFunction:
     """A user's `forward` or `backward`, and the names that it asks for."""
 
     def __init__(self, function: Callable[..., None], direction: Direction) -> None:

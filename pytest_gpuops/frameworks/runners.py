@@ -2,10 +2,11 @@
 
 import math
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -23,31 +24,29 @@ _RUNNERS_KEPT = 256
 _emulator_lock = threading.RLock()
 
 
-class Runner(Protocol):
-    implementation: Implementation
-    device: Device
-    kernels: Any
-
-    def wrapper(self, spec: Spec) -> Callable[[int], Any]:
-        """Return a function that makes an array of a pointer. The caller keeps the memory alive."""
-
-    def clear(self, array: Any) -> None: ...
-
-    def enter(self, stream: int | None) -> int | None:
-        """Send this thread's work to `stream`. Return what `leave` needs. A context manager would be too slow."""
-
-    def leave(self, outer: int | None) -> None: ...
-
-
-class _Loaded:
+class Runner(ABC):
     def __init__(self, implementation: Implementation, device: Device) -> None:
         self.implementation = implementation
         self.device = device
         source = implementation.source
         self.kernels: Any = None if source is None else device.load_kernels(source, **implementation.options)
 
+    @abstractmethod
+    def wrapper(self, spec: Spec) -> Callable[[int], Any]:
+        """Return a function that makes an array of a pointer. The caller keeps the memory alive."""
 
-class _OnDevice(_Loaded):
+    @abstractmethod
+    def clear(self, array: Any) -> None: ...
+
+    @abstractmethod
+    def enter(self, stream: int | None) -> int | None:
+        """Send this thread's work to `stream`. Return what `leave` needs. A context manager would be too slow."""
+
+    @abstractmethod
+    def leave(self, outer: int | None) -> None: ...
+
+
+class _OnDevice(Runner):
     def wrapper(self, spec: Spec) -> Callable[[int], DeviceArray]:
         device, borrow, (shape, dtype) = self.device, self.device.backend.borrow, spec
         nbytes = math.prod(shape) * dtype.itemsize
@@ -79,7 +78,7 @@ class GpuRunner(_OnDevice):
         self._thread.stream = outer
 
 
-class CpuRunner(_Loaded):
+class CpuRunner(Runner):
     def wrapper(self, spec: Spec) -> Callable[[int], Any]:
         same_size = f"V{spec.dtype.itemsize}"  # The array interface cannot spell bfloat16.
         return lambda pointer: dlpack.describe_as_host_array(pointer, spec.shape, same_size, None).view(spec.dtype)

@@ -52,7 +52,7 @@ class Spec(NamedTuple):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)  # type: ignore[no-any-return]
+        return math.prod(self.shape)
 
 
 def gradient_name(name: str) -> str:

@@ -34,6 +34,7 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
         result = public_operator(definition)(*arrays, *static)
         results = result if isinstance(result, tuple) else (result,)
     else:
+        _refuse_sparse(definition, arrays)
         # Under a transform, requires_grad does not tell whether a gradient will be taken.
         saves = not definition.recomputes_in_batches if _is_transformed() else needs_gradient
         node = _Node(definition, definition.training if saves else definition.inference, static)
@@ -49,6 +50,12 @@ def _can_run_directly(tensors: Sequence[Tensor]) -> bool:
         if type(tensor) not in _ORDINARY_TYPES or tensor.is_meta or not torch._C._has_storage(tensor):
             return False
     return True
+
+
+def _refuse_sparse(definition: Definition, inputs: Sequence[Tensor]) -> None:
+    for name, tensor in zip(definition.schema.inputs, inputs, strict=True):
+        if tensor.layout != torch.strided:
+            raise TypeError(f"{definition.name}: {name} has the layout {tensor.layout}. Pass {name}.to_dense().")
 
 
 @dataclass

@@ -68,7 +68,7 @@ class Eager:
 
 
 def _dense(tensor: Tensor) -> Tensor:
-    return tensor.detach().resolve_neg().contiguous()
+    return tensor.detach().to_dense().resolve_neg().contiguous()
 
 
 @lru_cache(CALLS_KEPT)
