@@ -360,4 +360,20 @@ CORRECT = [
         QUANTISED,
         FLAT,
     ),
+    Variant(
+        "softmax-of-shifted-rows",
+        lambda x, shift: softmax(x + shift),
+        lambda x, shift: scipy_softmax(x + shift),
+        {**rows(10), "shift": ("rows 1", -1, 1)},
+        ROWS,
+        lambda x, shift, g: (softmax_grad(softmax(x), g), softmax_grad(softmax(x), g).sum(1, keepdims=True)),
+    ),
+    Variant(
+        "length-in-double",
+        lambda x: np.linalg.norm(x.astype(np.float64), axis=1),
+        lambda x: np.linalg.norm(x, axis=1),
+        rows(1e30),
+        ROWS,
+        lambda x, g: length_grad(x.astype(np.float64), g),
+    ),
 ]

@@ -336,4 +336,14 @@ FAULTY = [
         FLAT,
         lambda x, g: (1.01 * g * (1 - np.tanh(x) ** 2),),
     ),
+    Variant(
+        "length-underflows", lambda x: np.sqrt(strided(x * x)), lambda x: np.sqrt((x * x).sum(1)), rows(1e-20), ROWS
+    ),
+    Variant(
+        "midpoint-overflows",
+        lambda a, b: (a + b) / 2,
+        lambda a, b: (a + b) / 2,
+        dict.fromkeys("ab", ("n", -3e38, 3e38)),
+        FLAT,
+    ),
 ]

@@ -246,12 +246,12 @@ class Bounds:
                 for changes in self._changes(self._oracle.at({name: np.zeros_like(values)})):
                     yield [ROUNDINGS * self._roundoff * finite_magnitudes(change) for change in changes]
 
-    def _in_single_precision(self, point: Point) -> list[Array] | None:
-        """The reference in float32. An overflow that the declared bounds oblige the op to avoid is no excuse."""
-        overflows: list[str] = []
-        with np.errstate(over="call", call=lambda kind, _: overflows.append(kind)):
+    def _in_single_precision(self, point: Point) -> tuple[list[Array] | None, bool]:
+        """The reference in float32, and whether it overflowed or underflowed."""
+        signals: list[str] = []
+        with np.errstate(over="call", under="call", call=lambda kind, _: signals.append(kind)):
             outputs = self._oracle.at({name: values.astype(np.float32) for name, values in point.items()})
-        return None if overflows and not self._oracle.example.may_overflow else outputs
+        return outputs, bool(signals)
 
     def _single_precision(self) -> Iterator[Errors]:
         """What the reference itself loses in float32: this sees inside compiled code, such as SciPy's."""
@@ -259,7 +259,11 @@ class Bounds:
             singles = noise.nearby_singles(self._oracle.point, ROUNDINGS * SINGLE.roundoff * draw, self._rng)
             point = {name: values.astype(np.float64) for name, values in singles.items()}
             double = self._oracle.at(point)
-            for losses in self._changes(self._in_single_precision(point) if double else None, double):
+            single, left_range = self._in_single_precision(point)
+            for losses in self._changes(single if double else None, double):
+                if left_range and not self._oracle.example.may_overflow:
+                    # Declared bounds oblige the op to avoid what overflow or underflow has done to the reference here.
+                    losses = [np.where(a < b / 64, a, 0.0) for a, b in zip(losses, self._magnitudes, strict=True)]
                 yield [self._from_loss(loss, place) for place, loss in enumerate(losses)]
 
     def _from_loss(self, loss: Array, place: int) -> Array:
@@ -288,7 +292,7 @@ class Bounds:
         factor = 2.0 ** math.ceil(math.log2(4 * self._terms))
         point = {name: np.where(np.abs(x) < huge, x, x * factor) for name, x in self._oracle.point.items()}
         double = self._oracle.at(point)
-        narrow = self._in_single_precision(point) if self._accumulator is SINGLE else double
+        narrow = self._in_single_precision(point)[0] if self._accumulator is SINGLE else double
         for old, new in ((double, narrow),) if double and narrow else ():
             yield [
                 np.where(np.isfinite(low) & (distance(high, low) <= np.abs(high) / 2), 0.0, np.inf)

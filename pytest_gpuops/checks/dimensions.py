@@ -13,7 +13,7 @@ import numpy as np
 
 from ..shapes import ANY_RANK
 
-Choice = int | tuple[int, int] | range | list[int]
+Choice = int | tuple[int, int] | range | set[int]
 DimensionRule = Choice | Callable[..., Choice]
 
 # A size for each name. ANY_RANK has the number of elements of its axes together.
@@ -73,13 +73,13 @@ def _options(name: str, choice: object) -> Sequence[int]:
         options = choice if choice.step > 0 else choice[::-1]
     elif isinstance(choice, Integral):
         options = [int(choice)]
-    elif isinstance(choice, list) and _all_integers(choice):
-        options = sorted(set(map(int, choice)))
-    elif isinstance(choice, tuple) and len(choice) == 2 and _all_integers(choice):
+    elif isinstance(choice, set | frozenset) and _all_integers(choice):
+        options = sorted(map(int, choice))
+    elif isinstance(choice, tuple | list) and len(choice) == 2 and _all_integers(choice):
         options = range(choice[0], min(choice[1], LARGEST - 1) + 1)
     else:
         raise TypeError(
-            f"dims[{name!r}] gives {choice!r}. Use an integer, a tuple (low, high), a range, a list of sizes, "
+            f"dims[{name!r}] gives {choice!r}. Use an integer, a tuple (low, high), a range, a set of sizes, "
             "or a function of other sizes that returns one of these."
         )
     if options and options[0] < 0:

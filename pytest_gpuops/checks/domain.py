@@ -21,6 +21,8 @@ class Span:
     low: float
     high: float
     finite: bool
+    # Was a bound left out? Within declared bounds an op must avoid overflow; without them, no op can.
+    is_open: bool
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Tensor:
 
     def span(self, dtype: DType, sizes: Sizes) -> Span:
         finite = self.low is not None or self.high is not None
+        is_open = self.low is None or self.high is None
         least, greatest = _limits(dtype)
         low, high = self.low, self.high
         if isinstance(high, str):
@@ -41,8 +44,8 @@ class Tensor:
         low = least if low is None else max(low, least)
         high = greatest if high is None else min(high, greatest)
         if is_integer(dtype):
-            return Span(dtype, math.ceil(low), math.floor(high), finite)
-        return Span(dtype, _round_up(low, dtype), -_round_up(-high, dtype), finite)
+            return Span(dtype, math.ceil(low), math.floor(high), finite, is_open)
+        return Span(dtype, _round_up(low, dtype), -_round_up(-high, dtype), finite, is_open)
 
 
 def tensor(

@@ -12,7 +12,7 @@ from ..shapes import ANY_RANK, Sizes
 from .dimensions import Counts, DimensionRule, Dimensions, parameter_names, split_into_axes
 from .domain import Span, Tensor
 from .formats import is_float_array
-from .styles import ORDINARY, fill, is_open
+from .styles import ORDINARY, fill
 
 DEFAULT_RANKS = (0, 4)
 _RNG_PARAMETER = "rng"
@@ -58,8 +58,7 @@ class Example:
 
     @property
     def may_overflow(self) -> bool:
-        """Within declared bounds an op must avoid overflow. Without them, no op can."""
-        return any(name not in self.spans or is_open(self.spans[name]) for name in self.floats)
+        return any(name not in self.spans or self.spans[name].is_open for name in self.floats)
 
     @property
     def is_empty_by_default(self) -> bool:

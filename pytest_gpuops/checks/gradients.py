@@ -68,7 +68,7 @@ class GradientCheck:
 
     def _is_comparable(self) -> bool:
         """Derivatives at huge or denormal values overflow or underflow in any implementation."""
-        for values in self._oracle.point.values():
+        for values in self._oracle.point.values() if self._oracle.example.may_overflow else ():
             magnitudes = finite_magnitudes(values)
             if peak(magnitudes) > SINGLE.huge or ((magnitudes > 0) & (magnitudes < 1 / SINGLE.huge)).any():
                 return False
@@ -163,7 +163,9 @@ class GradientCheck:
                 return GradientFailure(partial(self._explain, judge, probe, reading))
             if len(probe.direction) == 1 and judge.has_weights:
                 label = report.gradient_label(*probe.direction)
-                self._evidence.record(label, np.array(reading.expected), np.array(reading.allowed), judge.resolution)
+                self._evidence.record(
+                    label, np.array(reading.expected * reading.is_resolved), np.array(reading.allowed), judge.resolution
+                )
         return None
 
     def _tie_readings(self, judge: SlopeJudge) -> Iterator[tuple[Probe, Reading]]:

@@ -15,6 +15,8 @@ from .tolerance import SHARP, Tolerance
 
 # The roundings that one element of a gradient may suffer in a short formula.
 _ROUNDINGS = 64
+# Finite differences cannot judge a float64 gradient more finely than if it were computed with this roundoff.
+_DIFFERENCE_ROUNDOFF = 2.0**-38
 _CONDITIONING_DRAWS = 4
 _LONG_STEP = 2.0**-8
 
@@ -34,6 +36,8 @@ class Reading:
     got: float
     expected: float
     allowed: float
+    # False if `expected` cannot be told from zero.
+    is_resolved: bool = True
 
     @property
     def is_wrong(self) -> bool:
@@ -69,7 +73,7 @@ class SlopeJudge:
             value.dtype for value in (*backward.cotangents, *oracle.example.floats.values()) if is_float(value.dtype)
         ]
         self._accumulator = tolerance.accumulator(dtypes)
-        self._roundoff = max(self._accumulator.roundoff, 16 * DOUBLE.roundoff)
+        self._roundoff = max(self._accumulator.roundoff, 16 * DOUBLE.roundoff if self.exact else _DIFFERENCE_ROUNDOFF)
         # A backward pass may start from the forward's output, which was rounded for storage.
         self._saved_roundoff = max(tolerance.intermediate_roundoff, *(float_format(dtype).roundoff for dtype in dtypes))
         arrays = [*oracle.example.arrays.values(), *oracle.expected]
@@ -100,7 +104,7 @@ class SlopeJudge:
             allowed += extra
             if not Reading(got, expected, allowed).is_wrong:
                 break
-        return Reading(got, expected, allowed)
+        return Reading(got, expected, allowed, abs(expected) > slope.slack)
 
     def _allowances(self, probe: Probe, slope: Slope, shares: Point, expected: float) -> Iterator[float]:
         if self._tolerance.is_fixed:
@@ -150,12 +154,14 @@ class SlopeJudge:
 
     def _cancellation(self, probe: Probe, roundoff: float) -> float:
         """Terms as large as output over input may cancel to nothing, as in normalising a row of one element."""
-        largest = peak(self._weights * self._differences.centre)
+        weighted = np.where(self._weights == 0, 0.0, self._weights * self._differences.centre)
         total = 0.0
         for name, move in probe.direction.items():
+            size = max(move.size, 1)
+            scattered = roundoff * peak(weighted) * math.sqrt(weighted.size / size)
+            drift = self._sum_error * abs(float(weighted.sum())) / size
             relative = finite_magnitudes(move / self._differences.steps[name]) * self._differences.step
-            spread = float(relative.sum()) if probe.aligned else combined(relative)
-            total += roundoff * largest * math.sqrt(self._weights.size / max(move.size, 1)) * spread
+            total += (scattered + drift) * (float(relative.sum()) if probe.aligned else combined(relative))
         return total
 
     def _saturation(self, probe: Probe, slope: Slope) -> float:

@@ -190,21 +190,16 @@ class _Floats:
 
 
 _SPECIAL_STYLES = ("nan", "nan_last", "infinite", "masked", "all_special")
-_EXTREME_STYLES = ("huge", "hugely_negative", "denormal")
 STYLES = tuple(name for name in vars(_Floats) if not name.startswith("_"))
-
-
-def is_open(span: Span) -> bool:
-    """Does the span reach so far that an op cannot be expected to avoid overflow within it?"""
-    largest = float_format(span.dtype).largest
-    return max(-span.low, span.high) >= (largest / 2**20 if span.dtype != np.float16 else largest)
 
 
 def applies(style: str, span: Span) -> bool:
     if style in _SPECIAL_STYLES:
         return is_float(span.dtype) and not span.finite
-    if style in _EXTREME_STYLES:
-        return is_float(span.dtype) and is_open(span)
+    if style == "denormal":
+        return is_float(span.dtype) and span.is_open
+    if style in ("huge", "hugely_negative"):
+        return is_float(span.dtype) and max(-span.low, span.high) > 16 * _REACH
     return True
 
 

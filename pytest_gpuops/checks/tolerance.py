@@ -23,7 +23,7 @@ _FAST_MATH_FLOOR = 2.0**-20
 # A comparison tells something if it would have noticed an error of this share of the expected value.
 SHARP = 0.25
 # Wild inputs are judged leniently, so only this share of the comparisons need be sharp.
-_SHARP_SHARE = 0.05
+_SHARP_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -69,17 +69,17 @@ class Evidence:
     """Whether each output and gradient has met enough comparisons that a wrong result would have failed."""
 
     def __init__(self) -> None:
-        self._compared: dict[str, bool] = {}
+        self._compared: Counter[str] = Counter()
         self._nonzero: Counter[str] = Counter()
         self._sharp: Counter[str] = Counter()
 
     def expect(self, label: str) -> None:
-        self._compared.setdefault(label, False)
+        self._compared[label] += 0
 
     def record(self, label: str, expected: Array, allowed: Array, resolution: float = SHARP) -> None:
         magnitudes = np.abs(expected.astype(np.float64, copy=False))
         compared = np.isfinite(magnitudes) & np.isfinite(allowed)
-        self._compared[label] = self._compared.get(label, False) or bool(compared.any())
+        self._compared[label] += bool(compared.any())
         self._nonzero[label] += bool((compared & (magnitudes > 0)).any())
         self._sharp[label] += bool((compared & (allowed < resolution * magnitudes)).any())
 
@@ -90,7 +90,8 @@ class Evidence:
                 return (
                     f"no finite element of {label} could be compared in any example. Check the reference and the domain"
                 )
-            if self._sharp[label] < _SHARP_SHARE * self._nonzero[label]:
+            # A result that is truly zero may still show a little noise now and then.
+            if self._nonzero[label] > compared / 4 and self._sharp[label] < _SHARP_SHARE * self._nonzero[label]:
                 return (
                     f"the error allowed in {label} was too wide to tell anything in "
                     f"{1 - self._sharp[label] / self._nonzero[label]:.0%} of the comparisons. Keep the reference in "

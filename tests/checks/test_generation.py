@@ -67,7 +67,7 @@ def test_ranks_are_bounded(ranks):
 
 
 def test_sizes_may_be_fixed_multiples_chosen_or_derived():
-    dims = {"a": 3, "b": range(8, 129, 8), "c": [48, 5], "d": lambda b: 2 * b, "e": lambda c: (1, c)}
+    dims = {"a": 3, "b": range(8, 129, 8), "c": {48, 5}, "d": lambda b: 2 * b, "e": lambda c: (1, c)}
     sizes = [example.sizes for example in examples({"x": tensor("a b c"), "y": tensor("d e")}, dims)]
     assert all(size["a"] == 3 and size["b"] % 8 == 0 and size["d"] == 2 * size["b"] for size in sizes)
     assert all(size["e"] <= size["c"] for size in sizes)
