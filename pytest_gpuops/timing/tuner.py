@@ -92,7 +92,8 @@ class Autotune:
             search = _Search(trial, forward, load, self.show)
             winners = WinnerFile(source, name, self.device.info, trial.problem.sizes)
             entry = winners.find()
-            self.show(f"tuning {name} at {describe(trial.problem.sizes)} on {self.device.info.name}")
+            caveat = "" if workspace.on_gpu else ", whose times say nothing about a GPU"
+            self.show(f"tuning {name} at {describe(trial.problem.sizes)} on {self.device.info.name}{caveat}")
             if entry and entry["search"] == fingerprint and not self.retune and search.holds(configuration_of(entry)):
                 self.show(f"  remembered in {winners.path.name}: {describe(configuration_of(entry))} ")
                 return configuration_of(entry)
