@@ -86,7 +86,7 @@ class Allocation:
         weakref.finalize(self, space.retire, slot, (data, self._shadow)).atexit = False
 
     def uninitialised(self) -> NDArray[np.bool_] | None:
-        """For each byte, whether it was never written or was computed from such memory. None if there is no such byte."""
+        """Which bytes were never written, or were computed from such memory? None if there are none."""
         if self.region.has_undefined and self._shadow.max(initial=0):
             return np.not_equal(self._shadow, 0)
         self.region.has_undefined = False

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import json
+import re
 from typing import NamedTuple
 
 from . import jit
@@ -23,6 +24,7 @@ class Argument(NamedTuple):
 class LoadedKernel:
     def __init__(self, linkage: Linkage, ptx: str, variables: dict[Variable, Allocation]) -> None:
         self.linkage = linkage
+        self.name = _plain_name(linkage.kernel.name)
         self.variables = variables
         stored = jit.cached_for_host([ptx, linkage.kernel.name], lambda: _build(linkage))
         description, _, code = stored.partition(b"\0")
@@ -55,3 +57,14 @@ def _build(linkage: Linkage) -> bytes:
 
     module, facts = translate_kernel(linkage)
     return json.dumps(dataclasses.asdict(facts)).encode() + b"\0" + jit.machine_code(module, optimise=False)
+
+
+def _plain_name(symbol: str) -> str:
+    """The unqualified name that a mangled symbol starts with."""
+    name = symbol
+    rest = re.sub(r"^_ZN?L?", "", symbol) if symbol.startswith("_Z") else ""
+    while length := re.match(r"\d+", rest):
+        name, rest = rest[length.end() :][: int(length[0])], rest[length.end() + int(length[0]) :]
+        if not symbol.startswith("_ZN"):
+            break
+    return name

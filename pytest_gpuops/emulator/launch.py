@@ -67,7 +67,7 @@ def _pack(kernel: LoadedKernel, arguments: Sequence[Argument]) -> Any:
     linkage = kernel.linkage
     sizes, expected = [len(argument.data) for argument in arguments], [p.size for p in linkage.kernel.parameters]
     if sizes != expected:
-        raise TypeError(f"{linkage.kernel.name} takes arguments of {expected} bytes, but got {sizes}.")
+        raise TypeError(f"{kernel.name} takes arguments of {expected} bytes, but got {sizes}.")
     packed = b""
     for offset, argument in zip(linkage.parameter_offsets.values(), arguments, strict=True):
         packed = packed.ljust(offset, b"\0") + argument.data
@@ -93,7 +93,7 @@ def _mark_stored_regions(kernel: LoadedKernel, launch: Any, packed: Any) -> None
 def _drive(kernel: LoadedKernel, launch: Any, *, rehearsal: bool) -> int:
     """Return FINISHED or FAULTED. Limits are in CPU time, so a busy machine does not change a verdict."""
     step, address = runtime().run, ctypes.addressof(launch)
-    name = kernel.linkage.kernel.name
+    name = kernel.name
     started = progressed = time.thread_time()
     finished = 0
     while (status := int(step(address))) not in (layout.FINISHED, layout.FAULTED):

@@ -70,11 +70,11 @@ class Places:
         if 0 <= window < len(linkage.static_arrays):
             variable = linkage.static_arrays[window]
             start = base + linkage.shared_address(variable)
-            return Array(source_name(variable.name), "shared memory", start, variable.size, start)
+            return Array(_variable_name(variable.name), "shared memory", start, variable.size, start)
         if window == len(linkage.static_arrays) and linkage.dynamic_arrays:
             variable = linkage.dynamic_arrays[0]
             start = base + linkage.shared_address(variable)
-            return Array(source_name(variable.name), "dynamic shared memory", start, self._dynamic_shared, start)
+            return Array(_variable_name(variable.name), "dynamic shared memory", start, self._dynamic_shared, start)
         return None
 
     def _global_array(self, address: int) -> Array | None:
@@ -85,7 +85,7 @@ class Places:
         for variable, memory in self._kernel.variables.items():
             if memory is allocation:
                 description = "constant memory" if variable.space == "const" else "a __device__ variable"
-                return Array(source_name(variable.name), description, start, size, start)
+                return Array(_variable_name(variable.name), description, start, size, start)
         pointers = [
             (int.from_bytes(argument.data[offset : offset + 8], "little"), argument, offset)
             for argument in self._arguments
@@ -108,19 +108,10 @@ def _local_array(address: int) -> Array:
     return Array("a local array", "local memory", origin, end - start, origin)
 
 
-def source_name(symbol: str, *, first: bool = False) -> str:
-    """The last identifier in a mangled name, or the last of the qualified name that it starts with."""
-    if not symbol.startswith("_Z"):
-        return symbol
-    if first:
-        position, name = re.match(r"_ZN?L?", symbol).end(), symbol  # type: ignore[union-attr]
-        while length := re.match(r"\d+", symbol[position:]):
-            position += length.end() + int(length[0])
-            name = symbol[position - int(length[0]) : position]
-            if not symbol.startswith("_ZN"):
-                break
-        return name
-    for match in reversed(list(re.finditer(r"(?<=\D)(\d+)(?=([A-Za-z_].*))", symbol))):
+def _variable_name(symbol: str) -> str:
+    """The identifier that a mangled symbol ends with."""
+    candidates = re.finditer(r"(?<=\D)(\d+)(?=([A-Za-z_].*))", symbol) if symbol.startswith("_Z") else ()
+    for match in reversed(list(candidates)):
         length, rest = int(match[1]), match[2]
         if len(rest) >= length and re.fullmatch(r"E?(_\d+|__\d+_)?", rest[length:]):
             return rest[:length]

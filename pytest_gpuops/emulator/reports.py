@@ -6,7 +6,7 @@ from typing import Any
 from ..errors import CheckFailure, Unsupported
 from .allocation import space
 from .kernel import Argument, LoadedKernel
-from .places import Places, source_name
+from .places import Places
 from .printing import ThreadMemory
 from .runtime.layout import layout
 from .translation.facts import RECURSION_BYTES
@@ -19,7 +19,7 @@ class Reporter:
         self._launch = launch
         self._fault = launch.fault
         self._sites = kernel.facts.sites
-        self._name = source_name(kernel.linkage.kernel.name, first=True)
+        self._name = kernel.name
         self._places = Places(kernel, launch.dynamic_shared, arguments)
 
     def failure(self) -> Exception:
@@ -42,6 +42,7 @@ class Reporter:
             layout.ENDLESS_LOOP: self._endless_loop,
             layout.TOO_MANY_TURNS: self._too_many_turns,
             layout.TRAP: lambda: CheckFailure("value", f"{self._culprit} executes a trap."),
+            layout.NOT_COOPERATIVE: self._not_cooperative,
             layout.FAILED_ASSERT: self._failed_assert,
             layout.BAD_CALL: self._bad_call,
             layout.STACK_OVERFLOW: self._stack_overflow,
@@ -149,7 +150,7 @@ class Reporter:
     def _skipped(self, what: str, who: str) -> Exception:
         return CheckFailure(
             "barrier",
-            f"{self._culprit} waits at {what} that {self._other} skips on its way to {self._other_site}. "
+            f"{self._culprit} waits at {what} that {self._other} skips, as {self._other_site} shows. "
             f"Every {who} that has not returned must reach it.",
         )
 
@@ -199,6 +200,12 @@ class Reporter:
         turns = layout.MAX_TURNS_OF_A_THREAD
         return CheckFailure(
             "hang", f"{self._culprit} is still in this loop after more than {turns:,} turns of its own."
+        )
+
+    def _not_cooperative(self) -> Exception:
+        return Unsupported(
+            f"{self._culprit} synchronises the grid, which needs a cooperative launch. The emulator makes none, "
+            "so the launch was not checked. Split the kernel in two at that point."
         )
 
     def _failed_assert(self) -> Exception:

@@ -38,7 +38,7 @@ def atomic(op: ThreadOperation) -> None:
     address = op.address(first, space)
     operands = [op.tracked(item, kind.bits) for item in op.items(first + 1, count)]
     flags = layout.WRITES | take_strength(op, op.take("relaxed", "acquire", "release", "acq_rel"))
-    if any(map(op.activation.analysis.is_used, op.instruction.writes)):
+    if any(map(op.activation.data.is_used, op.instruction.writes)):
         flags |= layout.READS
     olds = op.load(address, space, kind.bits, count, flags)
     if action == "exch":

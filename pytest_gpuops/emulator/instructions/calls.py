@@ -17,7 +17,18 @@ def leave(op: ThreadOperation) -> None:
 
 @thread_instruction("trap")
 def trap(op: ThreadOperation) -> None:
-    _stop(op, layout.TRAP)
+    _stop(op, layout.NOT_COOPERATIVE if _guards_a_grid_barrier(op) else layout.TRAP)
+
+
+def _guards_a_grid_barrier(op: ThreadOperation) -> bool:
+    """Cooperative groups trap if the driver has put no workspace in the environment registers."""
+    linkage, location = op.activation.context.linkage, op.instruction.location
+    operands = (operand for function in linkage.callees for step in function.body for operand in step.operands)
+    if not any(isinstance(operand, Name) and operand.text.startswith("%envreg") for operand in operands):
+        return False
+    while location and "cooperative_groups" not in linkage.unit.files.get(location.file, ""):
+        location = location.inlined_at
+    return location is not None
 
 
 def _stop(op: ThreadOperation, fault: int, detail: Value | None = None) -> None:
@@ -108,8 +119,8 @@ def _call(op: ThreadOperation, function: Function, results: list[Variable], argu
     def transfer(own: Variable, theirs: Variable, *, inward: bool) -> None:
         outer = caller.local_memory(caller.local_offsets[own])
         inner = caller.local_memory(caller.local_bytes + callee.local_offsets[theirs])
-        for pointers in zip(inner, outer, strict=True):
-            code.copy(*(pointers if inward else reversed(pointers)), own.size)
+        for target, source in zip(*((inner, outer) if inward else (outer, inner)), strict=True):
+            code.copy(target, source, own.size)
 
     frame = code.at(caller.frame, caller.frame_bytes(code))
     local_end = code.add(caller.local_base, I32(caller.local_bytes + callee.local_bytes))
@@ -124,6 +135,7 @@ def _call(op: ThreadOperation, function: Function, results: list[Variable], argu
         transfer(argument, parameter, inward=True)
     code.write(frame, I32(0))
     code.set(op.thread, "Thread.caller_site", op.site)
+    op.set_landmark()
     op.continue_at_resume_point(pause=None)
     frame = code.at(caller.frame, caller.frame_bytes(code))
     pause = code.call(callee.entry, [op.thread, frame, code.add(caller.local_base, I32(caller.local_bytes))])

@@ -63,7 +63,7 @@ def load(op: ThreadOperation) -> None:
     if parameter := _parameter(op, 1, bits * count // 8):
         values = op.unpack(*parameter, bits, count)
     else:
-        strong = order in ("relaxed", "acquire") or op.activation.analysis.reads_a_signal(op.instruction)
+        strong = order in ("relaxed", "acquire") or op.activation.loads.reads_a_signal(op.instruction)
         flags = layout.READS | (take_strength(op, order) if strong else 0)
         values = op.load(op.address(1, space), space, bits, count, flags)
     for result, (value, shadow) in zip(op.items(0, count), values, strict=True):

@@ -119,7 +119,8 @@ class Group:
 Operand = Register | Name | Immediate | Variable | Address | Negated | Group
 
 
-class Location(NamedTuple):
+@dataclass(eq=False)
+class Location:
     file: int
     line: int
     inlined_at: Location | None

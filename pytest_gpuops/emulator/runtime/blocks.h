@@ -25,6 +25,7 @@ static __noinline__ void free_block(Block* block) {
 }
 
 inline void map_shared_arrays(const Launch* launch, Block* block) {
+    block->shared_shadow = block->shared_data + shared_bytes(launch);
     block->shared_count = launch->kernel->shared_count;
     LOOP (u32 index = 0; index < block->shared_count; ++index) {
         Region* region = block->shared + index + 1;
@@ -32,7 +33,7 @@ inline void map_shared_arrays(const Launch* launch, Block* block) {
         region->start = SHARED_BASE + ((u64)(index + 1) << WINDOW_SHIFT) + WINDOW_MIDDLE + offset;
         region->size = shared_array_size(launch, index);
         region->data = block->shared_data + offset;
-        region->shadow = region->data + shared_bytes(launch);
+        region->shadow = block->shared_shadow + offset;
         region->writable = region->has_undefined = region->was_read = true;
     }
 }
@@ -74,7 +75,7 @@ static __noinline__ Block* create_block(Launch* launch) {
     block->threads = checked(launch, (Thread*)host_calloc(launch->threads_per_block, sizeof(Thread)));
     block->warps = checked(launch, (Warp*)host_malloc(warp_count(launch) * sizeof(Warp)));
     block->shared = checked(launch, (Region*)host_calloc(kernel->shared_count + 1, sizeof(Region)));
-    block->shared_data = checked(launch, (u8*)host_calloc(2, shared_bytes(launch) + 1));
+    block->shared_data = checked(launch, (u8*)host_calloc(2, shared_bytes(launch) + MAX_ACCESS_BYTES));
     block->stacks = checked(launch, (u8*)host_calloc(launch->threads_per_block, stack_bytes));
     if (launch->fault.kind) {
         free_block(block);
@@ -124,14 +125,14 @@ static __noinline__ void start_block(Launch* launch) {
     block->ctaid[1] = block->index / launch->nctaid[0] % launch->nctaid[1];
     block->ctaid[2] = block->index / launch->nctaid[0] / launch->nctaid[1];
     block->live_warps = ~0u >> (32 - warp_count(launch));
-    block->next_warp = block->polled = block->spun = 0;
+    block->next_warp = block->polled = block->spun = block->favoured = 0;
     block->passed = 0;
     block->copy_count = block->spare_copy = 0;
     block->looping = nullptr;
     // Only arrivals that nobody waited for can be left over.
     if (block->active_barriers) host_memset(block->barriers, 0, sizeof(block->barriers));
     block->active_barriers = 0;
-    host_memset(block->shared_data + shared_bytes(launch), INHERITED, shared_bytes(launch));
+    host_memset(block->shared_shadow, INHERITED, shared_bytes(launch));
     reset_threads(launch, block);
     block->previous = launch->running ? launch->running : block;
     block->next = launch->running ? launch->running->next : block;

@@ -36,7 +36,8 @@ constexpr u64 INHERITED = 1ull << 7;
 constexpr u64 MAX_ORIGINS = 48;
 constexpr u64 IN_FLIGHT = 1;  // in shared memory, the origin of bytes that an asynchronous copy has yet to write
 
-// An access is (site << SITE_SHIFT) + flags. Its stamp adds the thread and, on top, the logical time.
+// An access is (site << SITE_SHIFT) + flags; a load with none is not checked for races.
+// Its stamp adds the thread and, on top, the logical time.
 constexpr u64 READS = 1;
 constexpr u64 WRITES = 2;
 constexpr u64 STRONG = 4;        // atomic, or part of a hand-made signal
@@ -116,6 +117,7 @@ enum FaultKind {
     ENDLESS_LOOP,
     TOO_MANY_TURNS,
     TRAP,
+    NOT_COOPERATIVE,
     FAILED_ASSERT,
     BAD_CALL,
     STACK_OVERFLOW,
@@ -143,7 +145,7 @@ struct Region {
     u32 has_undefined;    // if 0, the shadow is all zeros
     u64 written_in;       // the number of the last launch whose stores could reach it
     // The rest lasts for one launch. A size of 0 sends every access down the slow path.
-    u64 unwatched_size;   // readable with no check but the bounds
+    u64 unwatched_size;   // defined, not written in this launch, so readable with no check but the bounds
     u64 whole_cells_end;  // a cell that starts below this offset is wholly inside, and has a history
     u64 first_cell;
     u64* writes;          // the history: stamps for each cell of 2^grain bytes
@@ -210,7 +212,7 @@ struct Thread {
     u8* locals;                   // local memory, followed by its shadow
     i64 fuel;                     // turns of loops left before the next thread runs
     u64 turns;
-    u64 passed;                   // the `landmark`s that lie behind its last store
+    u64 passed;                   // the landmarks that it has left behind since it last met anybody
     Signal signal;
     u32 tid[3];
     u32 index;
@@ -280,10 +282,13 @@ struct Block {
     u32 active_barriers;
     u32 polled;                   // it has read something that another block may signal through
     u32 spun;                     // in this round, a thread read the same signal twice
-    Thread* looping;              // the first thread to run out of fuel in this round
+    u32 favoured;                 // in this round, a thread has been given extra fuel
+    u32 loop_site;
+    Thread* looping;              // a thread that has run out of fuel, at that site
     Thread* threads;
     Warp* warps;
     u8* shared_data;
+    u8* shared_shadow;
     u8* stacks;
     Copy* copies;
     u32 copy_count;

@@ -42,7 +42,7 @@ def _ptx() -> str:
     try:
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         _, size = (nvrtc.nvrtcGetProgramLogSize if failed else nvrtc.nvrtcGetPTXSize)(program)
-        text = b" " * size
+        text: bytes = b" " * size
         (nvrtc.nvrtcGetProgramLog if failed else nvrtc.nvrtcGetPTX)(program, text)
     finally:
         nvrtc.nvrtcDestroyProgram(program)

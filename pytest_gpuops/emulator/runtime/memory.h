@@ -114,11 +114,22 @@ inline u32 access_fault(const Place& place, u64 address, u32 size) {
     return address & (size - 1) ? MISALIGNED : place.data ? NO_FAULT : OUT_OF_BOUNDS;
 }
 
-inline void touch(Launch* launch, Region* region) {
-    if (region->touched) return;
+// Returns whether this is the launch's first access to the region.
+inline bool touch(Launch* launch, Region* region) {
+    if (region->touched) return false;
     region->touched = true;
     region->next_touched = launch->touched;
     launch->touched = region;
+    return true;
+}
+
+static __noinline__ bool is_all_defined(Region* region) {
+    if (!region->has_undefined) return true;
+    u64 done = 0;
+    LOOP (; done + 8 <= region->size && !read_piece(region->shadow + done, 8); done += 8) {}
+    LOOP (; done < region->size && !region->shadow[done]; ++done) {}
+    region->has_undefined = done < region->size;
+    return !region->has_undefined;
 }
 
 inline u64 floor_for(const Thread* thread, bool shared) {
@@ -150,10 +161,10 @@ EXPORT u8* gpuops_load(Thread* thread, u64 address, u32 size, u32 access) {
     Region* region = place.region;
     if (region) {
         bool shared = is_shared(address);
-        if (!shared) touch(thread->launch, region);
+        bool is_first = !shared && touch(thread->launch, region);
         if (shared || ((access & WRITES) && region->writable) || needs_watching(thread->launch, region)) {
             note_read({thread, region, address, size, access, floor_for(thread, shared)});
-        } else {
+        } else if (is_first && is_all_defined(region)) {
             region->unwatched_size = region->size;
         }
         if ((access & STRONG) && (access & READS)) note_poll(thread, address, place.data, size);

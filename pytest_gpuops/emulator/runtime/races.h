@@ -96,15 +96,23 @@ struct Visit {
     // the same warp is taken to be among the writers.
     bool is_served_by(u64 write) const { return follows(write) || (same_warp(thread, write) && in_block(write)); }
 
+    // A strong read races with less than the access before it might, so it does not take that one's place.
+    void record_read(u64 cell, u64 stamp) const {
+        u64 first = region->reads[cell];
+        bool weaker = (stamp & STRONG) && !(first & STRONG) && first >= floor;
+        (!weaker && follows(first) ? region->reads : region->other_reads)[cell] = stamp;
+        region->was_read = true;
+    }
+
     void read(u64 cell) const {
         u64 write = region->writes[cell];
-        if (write_is_settled<false>(thread, write)) return record_plain_read<false>(thread, region, cell, access);
+        bool is_simple = !(access & STRONG) && write_is_settled<false>(thread, write);
+        if (is_simple) return record_plain_read<false>(thread, region, cell, access);
         if (!(write & REPEATED) || !(is_served_by(write) || is_served_by(region->other_writes[cell]))) {
             require_after(write);
             if (write & STRONG) require_after(region->other_writes[cell]);
         }
-        u64* reads = follows(region->reads[cell]) ? region->reads : region->other_reads;
-        reads[cell] = stamp_now(thread, access);
+        record_read(cell, stamp_now(thread, access));
     }
 
     void write(u64 cell, bool same_value) const {
@@ -120,6 +128,10 @@ struct Visit {
                 require_after(region->reads[cell]);
                 require_after(region->other_reads[cell]);
             }
+        }
+        // Other threads' atomics must follow a plain write too, and they check the reads.
+        if ((access & STRONG) && !(write & STRONG) && write >= floor) {
+            record_read(cell, write);
         }
         if ((repeats || (access & STRONG)) && (!has_company || follows(other))) other = write;
         region->writes[cell] = stamp_now(thread, access) | (repeats ? REPEATED : 0);
@@ -139,7 +151,7 @@ inline void listen(const Visit& visit) {
 }
 
 inline void note_read(const Visit& visit) {
-    if (!visit.prepare()) return;
+    if (!(visit.access & (READS | WRITES)) || !visit.prepare()) return;
     if ((visit.access & STRONG) && (visit.access & READS)) listen(visit);
     if (visit.access & WRITES) return;  // the first half of an atomic: its store does the checking
     Region* region = visit.region;

@@ -19,9 +19,15 @@ constexpr u32 BLOCKS_PER_MULTIPROCESSOR = 32;
 constexpr u32 WARPS_PER_MULTIPROCESSOR = 64;
 
 static __noinline__ void refuel(Launch* launch, Block* block, Thread* thread) {
-    bool is_first = !block->looping;
-    if (is_first) block->looping = thread;
-    thread->fuel = is_first && !block->spun ? FUEL_FOR_THE_FIRST : FUEL;
+    bool runs_alone = !thread->instruction && !block->spun;  // it has met nobody since it was last refuelled
+    thread->instruction = 0;
+    thread->fuel = runs_alone && !block->favoured ? FUEL_FOR_THE_FIRST : FUEL;
+    block->favoured |= runs_alone;
+    bool had_one = block->looping && (block->looping->warp->live >> lane_of(block->looping) & 1);
+    if (!had_one || block->looping == thread) {
+        block->looping = thread;
+        block->loop_site = thread->site;
+    }
     launch->work += thread->fuel;
     if (thread->turns > MAX_TURNS_OF_A_THREAD) gpuops_fail(thread, TOO_MANY_TURNS, thread->site, 0);
     if (!block->spun) thread->turns += thread->fuel;
@@ -103,13 +109,11 @@ inline bool has_room_for_a_block(const Launch* launch) {
     return launch->blocks_started < launch->blocks && launch->blocks_started - launch->blocks_finished < room;
 }
 
-// After a round in which some thread was still looping: go on, try another block, or give up.
+// After each round of a block that has a long loop: go on, try another block, or give up.
 static __noinline__ void watch_loops(Launch* launch, Block* block) {
-    Thread* looping = block->looping;
     bool idle = block->spun && !launch->changed;
     if (launch->changed && launch->kernel->steered_by_memory) note_progress(launch);
-    launch->changed = block->spun = 0;
-    block->looping = nullptr;
+    launch->changed = block->spun = block->favoured = 0;
     if (!is_cycling(launch, block) && !idle) return;
     bool is_newest = block->index + 1 == launch->blocks_started || block->next == block;
     if (block->polled && has_room_for_a_block(launch) && (is_newest || block->cycle.found)) {
@@ -119,7 +123,7 @@ static __noinline__ void watch_loops(Launch* launch, Block* block) {
     }
     bool all_cycling = launch->blocks_cycling == launch->blocks_started - launch->blocks_finished;
     if (all_cycling && launch->work - launch->version_work > WORK_TO_CONFIRM_A_HANG) {
-        gpuops_fail(looping, ENDLESS_LOOP, looping->site, block->polled);
+        gpuops_fail(block->looping, ENDLESS_LOOP, block->loop_site, block->polled);
     } else {
         switch_to(launch, block->next);
     }

@@ -7,18 +7,22 @@ from itertools import count
 
 from llvmlite import ir
 
+from ..analysis.dataflow import DataFlow
+from ..analysis.flow import Flow
+from ..analysis.garbage import Garbage
+from ..analysis.landmarks import Landmarks
+from ..analysis.loads import Loads
 from ..ptx.syntax import Function, Immediate, Instruction, Register, Variable, lay_out, round_up
 from ..runtime.layout import layout
-from .analysis import Analysis
 from .code import I32, I64, POINTER, Code, Value
 from .facts import ENTRY
-from .flow import Flow
 from .linkage import Linkage
 from .registers import Registers
 from .sites import Sites
 
 _SIGNATURE = ir.FunctionType(I32, [POINTER, POINTER, I32])
 _LOCAL_ALIGNMENT = 32
+_INLINE_LOADS = 96  # each takes about a millisecond to compile
 
 
 class KernelContext:
@@ -30,6 +34,7 @@ class KernelContext:
         self.sites = Sites(linkage.unit.files)
         self.serial_numbers: Iterator[int] = count(1)
         self.takes_parameter_address = False
+        self.inline_loads_left = _INLINE_LOADS
         self.activations = {
             function: Activation(self, function, number) for number, function in enumerate(linkage.callees)
         }
@@ -47,9 +52,9 @@ class Activation:
         self.thread, self.frame, self.local_base = self.entry.args
         self.code = code = Code(self.entry.append_basic_block())
         self.flow = Flow(function)
-        self.analysis = Analysis(function, self.flow)
-        tracked = self.analysis.may_be_undefined
-        self.registers = Registers(code, self.flow, lambda offset: code.at(self.frame, offset), tracked)
+        self.data = data = DataFlow(function, self.flow)
+        self.garbage, self.loads, self.landmarks = Garbage(data), Loads(data), Landmarks(data)
+        self.registers = Registers(code, self.flow, lambda offset: code.at(self.frame, offset), self.garbage.registers)
 
         # Known only after translation, yet needed by calls, which may be recursive.
         self._frame_bytes = ir.GlobalVariable(context.module, I64, f"frame_bytes{number}")

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 
+from ..analysis.flow import BasicBlock, Flow
 from ..ptx.syntax import Instruction
 from .code import Code, Value
-from .flow import BasicBlock, Flow
 from .operation import PRED, U32, Operation
 from .registers import Registers
 
@@ -23,6 +23,9 @@ class FunctionTranslator(ABC):
     def execute(self, block: BasicBlock, position: int) -> None:
         """Translate an instruction that is not a branch, apart from its guard."""
 
+    def enter(self, block: BasicBlock) -> None:  # noqa: B027
+        """Called before a block's first instruction."""
+
     def decide(self, block: BasicBlock, op: Operation, value: Value) -> Value:
         """Called with each value that chooses a path, just after `op` has read it."""
         return value
@@ -35,6 +38,7 @@ class FunctionTranslator(ABC):
         for block in self.flow.blocks:
             self.code.position_at_end(self.labels[block])
             self.registers.forget()
+            self.enter(block)
             for position in range(len(block.instructions) - 1):
                 self.execute(block, position)
             self._end(block, block.instructions[-1])

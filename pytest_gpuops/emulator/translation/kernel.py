@@ -1,20 +1,23 @@
 """Translates a kernel, and the device functions that it calls, with all checks."""
 
+from collections import defaultdict
+
 from llvmlite import ir
 
 from ...errors import Unsupported
+from ..analysis.flow import BasicBlock
+from ..analysis.pointers import stored_through
 from ..instructions import THREAD_INSTRUCTIONS, VALUE_INSTRUCTIONS
-from ..ptx.syntax import Function, Immediate
+from ..ptx.syntax import Function, Immediate, Instruction, Register
 from ..runtime.layout import layout
 from .activation import Activation, KernelContext
-from .code import I32, I64, Value
+from .code import I1, I32, I64, Value
 from .definedness import exact_shadow
 from .facts import RECURSION_BYTES, KernelFacts
-from .flow import BasicBlock
 from .function import FunctionTranslator
 from .linkage import Linkage
-from .operation import Operation
-from .shadows import exact
+from .operation import PRED, Operation
+from .shadows import Shadow, exact
 from .thread_operation import ThreadOperation
 
 
@@ -31,9 +34,9 @@ def _facts(context: KernelContext) -> KernelFacts:
     frame_bytes, local_bytes = _stack_bytes(context, linkage.kernel, {})
     if local_bytes >= layout.LOCAL_LIMIT:
         raise Unsupported(f"{linkage.kernel.name} needs {local_bytes} bytes of local memory a thread, too many to run.")
-    steered_by_memory = kernel.analysis.steered_by_memory or len(context.activations) > 1
-    steering = kernel.analysis.steering(through_memory=steered_by_memory)
-    roots = {root for activation in context.activations.values() for root in activation.analysis.stored_through}
+    steered_by_memory = kernel.data.steered_by_memory or len(context.activations) > 1
+    steering = kernel.data.steering(through_memory=steered_by_memory)
+    roots = {root for activation in context.activations.values() for root in stored_through(activation.data)}
     named = [root for root in roots if root]
     parameters, variables = linkage.parameter_offsets, linkage.variable_numbers
     offsets = {parameters[source] + offset for source, offset in named if source in parameters}
@@ -66,6 +69,12 @@ class _ThreadFunction(FunctionTranslator):
     def __init__(self, activation: Activation) -> None:
         super().__init__(activation.code, activation.flow, activation.registers)
         self._activation = activation
+        # For each block where choices on possible garbage end: the registers that they set.
+        self._chosen: dict[BasicBlock, list[Register]] = defaultdict(list)
+        for choice in activation.garbage.choices.values():
+            self._chosen[choice.join] += choice.results
+        # And where in the frame the shadows of their conditions gather.
+        self._doubts = {join: self.registers.reserve() for join in self._chosen}
 
     def translate(self) -> None:
         activation, code = self._activation, self.code
@@ -78,6 +87,8 @@ class _ThreadFunction(FunctionTranslator):
             unset = ir.IntType(8 * size)(int.from_bytes(bytes([layout.UNSET_VARIABLE] * size)))
             self.registers.assign(register, ir.IntType(register.bits)(0), exact(unset))
         self.registers.save(first.live_in)
+        for offset in self._doubts.values():
+            code.write(activation.frame, I32(0), offset)
         # A call counts as the turn of a loop, since recursion too can go on for ever.
         code.branch(self.labels[first] if activation.function.is_kernel else self._turn(first, first))
         self.translate_blocks()
@@ -91,6 +102,8 @@ class _ThreadFunction(FunctionTranslator):
         if (address := self._array_address(op)) is not None:
             op.write(0, address)
             return
+        for load in self._activation.loads.first_uses.get(op.instruction, ()):
+            self._note_speculated(load, self.operation(block, position))
         if thread_handler := THREAD_INSTRUCTIONS.find(op):
             thread_handler(op)
         elif value_handler := VALUE_INSTRUCTIONS.find(op):
@@ -103,19 +116,47 @@ class _ThreadFunction(FunctionTranslator):
             raise op.refuse()
         op.finish()
 
+    def _note_speculated(self, load: Instruction, use: ThreadOperation) -> None:
+        """Repeat the load where its value is kept, now with the check for races."""
+        kept = I1(1)
+        if use.opcode == "selp":
+            first, second = self._activation.loads.carriers(load, use.instruction)
+            if first != second:
+                kept = self.code.xor(use.read(3, PRED), I1(second))
+        block = next(block for block in self.flow.blocks if load in block.instructions)
+        op = self.operation(block, block.instructions.index(load))
+        with self.code.when(kept):
+            op.watch(op.address(1, "shared"), op.take_type().size * len(op.items(0)))
+
     def _array_address(self, op: Operation) -> Value | None:
         match op.instruction.name, op.instruction.operands:
             case "add.u64", (_, base, Immediate(value=int(offset))):
                 return self._activation.array_address(base, offset)
         return None
 
+    def enter(self, block: BasicBlock) -> None:
+        if block in self._doubts:
+            code, frame, registers = self.code, self._activation.frame, self.registers
+            doubt = Shadow((code.read(frame, I32, self._doubts[block]),))
+            code.write(frame, I32(0), self._doubts[block])
+            for register in dict.fromkeys(self._chosen[block]):
+                shadows = (shadow.bytes(code, register.bits) for shadow in (registers.shadow(register), doubt))
+                registers.assign(register, registers.value(register), exact(code.or_(*shadows)))
+
     def decide(self, block: BasicBlock, op: Operation, value: Value) -> Value:
-        self.operation(block, len(block.instructions) - 1).require_defined(op.inputs, layout.UNDEFINED_BRANCH)
+        code, frame = self.code, self._activation.frame
+        branch = self.operation(block, len(block.instructions) - 1)
+        branch.leave_behind(self._activation.landmarks.behind_fork(block))
+        choice = self._activation.garbage.choices.get(block)
+        if choice is None:
+            branch.require_defined(op.inputs, layout.UNDEFINED_BRANCH)
+        elif op.inputs:
+            offset = self._doubts[choice.join]
+            code.write(frame, code.or_(code.read(frame, I32, offset), op.inputs.summary(code)), offset)
         return value
 
     def label(self, source: BasicBlock, target: BasicBlock) -> Value:
-        is_loop = target.index <= source.index and self.flow.reaches(target, source)
-        return self._turn(source, target) if is_loop else self.labels[target]
+        return self._turn(source, target) if self.flow.closes_loop(source, target) else self.labels[target]
 
     def _turn(self, source: BasicBlock, target: BasicBlock) -> Value:
         """A block that spends fuel on the way to `target`, so that no loop keeps the processor."""

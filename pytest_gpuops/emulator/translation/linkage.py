@@ -48,12 +48,16 @@ class Linkage:
         self.unit = unit
         self.kernel = kernel
         self.callees: dict[Function, list[Function]] = {}
+        self.first_calls: dict[Function, tuple[Function, Instruction]] = {}
         pending = [kernel]
         while pending:
             function = pending.pop()
             if function not in self.callees:
-                calls = [step for step in function.body if step.opcode == "call"]
-                self.callees[function] = [callee for call in calls for callee in self.candidates(call)]
+                self.callees[function] = []
+                for call in (step for step in function.body if step.opcode == "call"):
+                    for callee in self.candidates(call):
+                        self.callees[function].append(callee)
+                        self.first_calls.setdefault(callee, (function, call))
                 pending += self.callees[function]
         used = {symbol for function in self.callees for step in function.body for symbol in _symbols(step)}
         shared = [variable for variable in _all_variables(unit) if variable.space == "shared" and variable in used]

@@ -4,9 +4,9 @@ from collections.abc import Callable, Container
 
 from llvmlite import ir
 
+from ..analysis.flow import Flow
 from ..ptx.syntax import Register, round_up
 from .code import Code, Value
-from .flow import Flow
 from .shadows import DEFINED, Shadow, exact
 
 _WORD = 8
@@ -51,6 +51,11 @@ class Registers:
             code.write(self._slot(register), code.resize(self._values[register], _stored_type(register).width))
             if register in self._tracked:
                 code.write(self._slot(register, shadow=True), self._shadows[register].bytes(code, register.bits))
+
+    def reserve(self) -> int:
+        """The offset of a word in the frame that is no register's."""
+        self.frame_bytes += _WORD
+        return self.frame_bytes - _WORD
 
     def forget(self) -> None:
         """Call at each point that control can reach from elsewhere."""

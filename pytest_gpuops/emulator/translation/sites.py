@@ -9,6 +9,7 @@ from ..runtime.layout import layout
 
 _LIBRARY = re.compile(
     r"-packages/nvidia/|^/(usr/local|opt)/cuda[^/]*/|/targets/[^/]+/include/|/pytest_gpuops/compiler/|^__nv_nvrtc"
+    r"|^/usr/include/|/include/c\+\+/|/lib/gcc/"
 )
 _MAX_SITES = 1 << layout.THREAD_SHIFT - layout.SITE_SHIFT
 

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from ...errors import Unsupported
+from ..analysis.flow import BasicBlock
+from ..analysis.pointers import likely_shared_array
 from ..ptx.syntax import Address, Name, Operand, Variable, registers_in
 from ..runtime.layout import layout
+from . import inline_loads
 from .activation import Activation
 from .code import I32, I64, POINTER, VOID, Code, Value
-from .flow import BasicBlock
 from .linkage import function_address
 from .operation import U64, Operation
 from .shadows import DEFINED, Shadow, exact
@@ -58,6 +61,13 @@ class ThreadOperation(Operation):
         self.thread = activation.thread
         self._block = block
         self._position = position
+
+    def refuse(self, what: str | None = None) -> Unsupported:
+        """In a library's function, name the user's call."""
+        function, step = self.activation.function, self.instruction
+        while not function.is_kernel and not self._sites.describe(step.location):
+            function, step = self.activation.context.linkage.first_calls[function]
+        return self._sites.refusal(step, what or f"the instruction `{self.instruction.name}`")
 
     def symbol(self, symbol: Name | Variable) -> Value:
         activation = self.activation
@@ -127,13 +137,49 @@ class ThreadOperation(Operation):
 
     def load(self, address: Value, space: str, bits: int, count: int = 1, flags: int = layout.READS) -> list[Tracked]:
         """One checked, aligned access for `count` consecutive integers."""
-        data = self._access("load", address, space, bits * count // 8, flags)
-        return self.unpack(data, self.code.field(self.thread, "Thread.shadow"), bits, count)
+        size, loads = bits * count // 8, self.activation.loads
+        if (
+            space == "shared"
+            and flags == layout.READS
+            and (self.instruction in loads.still or self.instruction in loads.speculated)
+        ):
+            space, flags = "still", 0
+
+        def call() -> Value:
+            return self._access("load", address, space, size, flags)
+
+        if flags & layout.STRONG or not (attempt := self._inline_attempt(address, space, size)):
+            return self.unpack(call(), self.code.field(self.thread, "Thread.shadow"), bits, count)
+        data, shadow = inline_loads.or_else(self.activation, attempt, size, call)
+        parts = zip(self.unpack(data, None, bits, count), self.code.split(shadow, count), strict=True)
+        return [Tracked(part.value, exact(part_shadow)) for part, part_shadow in parts]
+
+    def _inline_attempt(self, address: Value, space: str, size: int) -> tuple[Value, Value] | None:
+        activation, operand = self.activation, self.instruction.address
+        if not (
+            operand
+            and size in _QUICK_SIZES
+            and activation.context.inline_loads_left
+            and activation.flow.in_loop(self._block)
+        ):
+            return None
+        if space == "global":
+            attempt = inline_loads.global_attempt(activation, address, size)
+        elif space == "still" and (array := likely_shared_array(activation.data, operand)):
+            attempt = inline_loads.shared_attempt(activation, address, size, array)
+        else:
+            return None
+        activation.context.inline_loads_left -= 1
+        return attempt
+
+    def watch(self, address: Value, size: int) -> None:
+        """Check a read of shared memory for races, and drop its value."""
+        self._access("load", address, "shared", size, layout.READS)
 
     def store(self, address: Value, space: str, values: Sequence[Tracked], flags: int = layout.WRITES) -> None:
         """One checked, aligned access for consecutive integers of one width."""
         code = self.code
-        self._note_work()
+        self.leave_behind(self.activation.landmarks.behind_store(self._block, self.instruction))
         self.pack(code.field(self.thread, "Thread.data"), code.field(self.thread, "Thread.shadow"), values)
         self._access("store", address, space, len(values) * values[0].value.type.width // 8, flags)
 
@@ -163,17 +209,18 @@ class ThreadOperation(Operation):
             return self.code.external(f"gpuops_{action}", result, self.thread, address, I32(size), access)
         if space in ("generic", "param"):
             space = "global"  # which passes any other address on
-        elif space == "shared" and self.instruction in self.activation.analysis.still_loads:
-            space = "still"
         return self.code.external(f"gpuops_{action}_{space}_{size}", result, self.thread, address, access)
 
-    def _note_work(self) -> None:
-        """Remember a store that lies after a barrier, to tell a thread that went round it from one that left."""
-        location = self.instruction.location
-        # Line 0 marks code that the compiler has merged, perhaps with that of an early return.
-        if location and location.line and (behind := self.activation.analysis.landmarks_behind(self._block)):
-            self.code.set(self.thread, "Thread.passed", behind)
-            self.code.set(self.thread, "Thread.passed_site", self.site)
+    def leave_behind(self, landmarks: int) -> None:
+        if landmarks:
+            code = self.code
+            code.set(self.thread, "Thread.passed", code.or_(code.get(self.thread, "Thread.passed"), I64(landmarks)))
+            code.set(self.thread, "Thread.passed_site", self.site)
+
+    def set_landmark(self) -> None:
+        """For a meeting in this instruction, or in the function that it calls."""
+        if self.activation.function.is_kernel:
+            self.code.set(self.thread, "Thread.landmark", self.activation.landmarks.bits.get(self._block, 0))
 
     def fence(self, *, whole_device: bool) -> None:
         self.code.external("gpuops_fence", VOID, self.thread, I32(int(whole_device)))
@@ -206,9 +253,9 @@ class ThreadOperation(Operation):
         """Pause until other threads arrive: at this very instruction, or else at any of the same name."""
         serial = next(self.activation.context.serial_numbers)
         identity = serial if same_instruction else zlib.crc32(self.instruction.name.encode()) | 1 << 31
-        landmark = self.activation.analysis.landmarks.get(self._block, 0)
+        self.set_landmark()
         request = {"operation": operation, "members": members, "detail": detail, "instruction": identity}
-        for name, value in {**request, "landmark": landmark}.items():
+        for name, value in {**request, "passed": 0}.items():
             self.code.set(self.thread, f"Thread.{name}", value)
         self.pause(reason)
 

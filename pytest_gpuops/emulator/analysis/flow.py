@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import pairwise
+from operator import and_
 
 from ..ptx.syntax import Function, Instruction, Name, Operand, Register, registers_in
 from ..ptx.tokens import damaged
@@ -35,8 +37,7 @@ class Flow:
         ends = {place + 1 for place, step in enumerate(body) if step.guard or step.opcode in _ENDING}
         starts = sorted({0, *function.labels.values(), *ends})
         self._starting_at = {
-            start: BasicBlock(index, body[start:end])
-            for index, (start, end) in enumerate(zip(starts, starts[1:], strict=False))
+            start: BasicBlock(index, body[start:end]) for index, (start, end) in enumerate(pairwise(starts))
         }
         blocks = list(self._starting_at.values())
         for block in blocks:
@@ -79,6 +80,34 @@ class Flow:
     def reaches(self, start: BasicBlock, end: BasicBlock) -> bool:
         """Whether a path of at least one step leads from `start` to `end`."""
         return bool(self._reachable[start.index] >> end.index & 1)
+
+    def in_loop(self, block: BasicBlock) -> bool:
+        return self.reaches(block, block)
+
+    def closes_loop(self, source: BasicBlock, target: BasicBlock) -> bool:
+        """Every loop has at least one such edge."""
+        return target.index <= source.index and self.reaches(target, source)
+
+    @cached_property
+    def _post_dominators(self) -> dict[BasicBlock, int]:
+        masks = dict.fromkeys(self.blocks, -1)
+        changed = True
+        while changed:
+            changed = False
+            for block in reversed(self.blocks):
+                leaves = block.instructions[-1].opcode in _LEAVING
+                after = 0 if leaves else reduce(and_, (masks[successor] for successor in block.successors))
+                changed |= masks[block] != after | 1 << block.index
+                masks[block] = after | 1 << block.index
+        return masks
+
+    def join(self, fork: BasicBlock) -> BasicBlock | None:
+        """The first block that every path from `fork` passes."""
+        return self._blocks_by_post_dominators.get(self._post_dominators[fork] & ~(1 << fork.index))
+
+    @cached_property
+    def _blocks_by_post_dominators(self) -> dict[int, BasicBlock]:
+        return {mask: block for block, mask in self._post_dominators.items()}
 
     def mask(self, registers: Iterable[Register]) -> int:
         mask = 0

@@ -1,0 +1,85 @@
+"""Which registers depend on which, whatever the order of the instructions."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TypeVar
+
+from ..ptx.syntax import Function, Group, Instruction, Register, Variable, registers_in
+from .flow import Flow
+from .opcodes import STORES
+
+_Node = TypeVar("_Node")
+
+
+def closure(seeds: Iterable[_Node], neighbours: Callable[[_Node], Iterable[_Node]]) -> set[_Node]:
+    found = set(seeds)
+    pending = list(found)
+    while pending:
+        for node in neighbours(pending.pop()):
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
+
+
+class DataFlow:
+    def __init__(self, function: Function, flow: Flow) -> None:
+        self.function = function
+        self.flow = flow
+        self.writers: dict[Register, list[Instruction]] = defaultdict(list)
+        self.readers: dict[Register, list[Instruction]] = defaultdict(list)
+        # The registers that a `.param` variable is set from. A call's result depends on all its arguments.
+        self.passed: dict[object, list[Register]] = defaultdict(list)
+        for step in flow.instructions:
+            for register in step.writes:
+                self.writers[register].append(step)
+            for register in step.reads:
+                self.readers[register].append(step)
+            if step.opcode == "st" and "param" in step.modifiers and step.address:
+                self.passed[step.address.base] += step.reads
+            if step.opcode == "call" and step.operands and isinstance(results := step.operands[0], Group):
+                inputs = [register for argument in arguments_of(step) for register in self.passed[argument]]
+                self.passed.update(dict.fromkeys(results.items, inputs))
+
+    def reads_kernel_parameter(self, step: Instruction) -> bool:
+        return self.function.is_kernel and step.address is not None and step.address.base in self.function.parameters
+
+    def loads(self, step: Instruction) -> bool:
+        return step.address is not None and not self.reads_kernel_parameter(step)
+
+    def sources(self, registers: Iterable[Register]) -> set[Register]:
+        return closure(registers, self._inputs)
+
+    def _inputs(self, register: Register) -> Iterable[Register]:
+        for step in self.writers[register]:
+            yield from step.reads
+            if step.address:
+                yield from self.passed.get(step.address.base, ())
+
+    def is_used(self, register: Register) -> bool:
+        return bool(self.readers[register]) or register in self.deciding
+
+    @cached_property
+    def deciding(self) -> set[Register]:
+        """The registers that a branch depends on."""
+        guards = [register for step in self.flow.instructions for register in registers_in(step.guard)]
+        indices = [register for step in self.flow.instructions if step.opcode == "brx" for register in step.reads]
+        return self.sources([*guards, *indices])
+
+    @property
+    def steered_by_memory(self) -> bool:
+        return any(self.loads(step) for register in self.deciding for step in self.writers[register])
+
+    def steering(self, *, through_memory: bool) -> set[Register]:
+        """The registers that can decide whether a loop ends."""
+        if not through_memory:
+            return self.deciding
+        looping = [step for block in self.flow.blocks if self.flow.in_loop(block) for step in block.instructions]
+        stored = [register for step in looping if step.opcode in STORES for register in step.reads]
+        return self.deciding | self.sources(stored)
+
+
+def arguments_of(call: Instruction) -> list[Variable]:
+    groups = [operand for operand in call.operands[1:] if isinstance(operand, Group)]
+    return [item for group in groups for item in group.items if isinstance(item, Variable)]

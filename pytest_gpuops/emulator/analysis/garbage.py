@@ -1,0 +1,62 @@
+"""Which registers may hold garbage, and which branches may be taken on it."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from ..ptx.syntax import Register, registers_in
+from .dataflow import DataFlow, closure
+from .flow import BasicBlock, Flow
+from .opcodes import EXCHANGES, only_computes
+
+_LONGEST_CHOICE = 48  # in blocks
+
+
+class Choice(NamedTuple):
+    """Where the paths from a branch meet again, and the registers that depend on which was taken."""
+
+    join: BasicBlock
+    results: list[Register]
+
+
+class Garbage:
+    """`registers` need a shadow. `choices` are the branches on them that only choose values, as those in `tanhf` do.
+
+    Such a branch is no fault: it passes the garbage on, and the result may yet be discarded.
+    """
+
+    def __init__(self, data: DataFlow) -> None:
+        flow = data.flow
+        guards = {block: guard for block in flow.blocks for guard in registers_in(block.instructions[-1].guard)}
+        choices = {fork: choice for fork in guards if (choice := _choice(flow, fork))}
+        chosen: dict[Register, list[Register]] = defaultdict(list)
+        for fork, choice in choices.items():
+            chosen[guards[fork]] += choice.results
+
+        def spoilt(register: Register) -> list[Register]:
+            return [*chosen[register], *(result for step in data.readers[register] for result in step.writes)]
+
+        entering = [step for step in flow.instructions if data.loads(step) or step.opcode in EXCHANGES]
+        seeds = [*flow.unset_registers, *(register for step in entering for register in step.writes)]
+        self.registers = closure(seeds, spoilt)
+        self.choices = {fork: choice for fork, choice in choices.items() if guards[fork] in self.registers}
+
+
+def _choice(flow: Flow, fork: BasicBlock) -> Choice | None:
+    join = flow.join(fork)
+    if join is None or not only_computes(fork.instructions[-1]):
+        return None
+    inside: list[BasicBlock] = []
+    pending = [(fork, successor) for successor in fork.successors]
+    while pending:
+        source, block = pending.pop()
+        if flow.closes_loop(source, block):
+            return None
+        if block is join or block in inside:
+            continue
+        if len(inside) == _LONGEST_CHOICE or not all(map(only_computes, block.instructions)):
+            return None
+        inside.append(block)
+        pending += [(block, successor) for successor in block.successors]
+    steps = [fork.instructions[-1], *(step for block in inside for step in block.instructions)]
+    written = dict.fromkeys(register for step in steps for register in step.writes)
+    return Choice(join, [register for register in written if flow.mask([register]) & join.live_in])

@@ -1,0 +1,158 @@
+"""How the race checker is to treat each load."""
+
+from collections import defaultdict
+from functools import cached_property
+from itertools import takewhile
+
+from ..ptx.syntax import Instruction, Name, Register, Variable, registers_in
+from .dataflow import DataFlow, arguments_of, closure
+from .flow import BasicBlock
+from .opcodes import (
+    ATOMICS,
+    ONLY_LOADING,
+    is_barrier,
+    is_syncthreads,
+    may_order_memory,
+    may_write_shared,
+    only_computes,
+)
+
+_Position = tuple[BasicBlock, int]
+
+
+class Loads:
+    def __init__(self, data: DataFlow) -> None:
+        self._data = data
+        self._flow = data.flow
+        self._last_atomics = {step.address: step.ptx_line for step in self._flow.instructions if step.opcode in ATOMICS}
+
+    def reads_a_signal(self, load: Instruction) -> bool:
+        """Whether a load is meant to see other threads' atomics or volatile stores, in whatever order.
+
+        A volatile load is if it decides a branch; one that only carries data relies on lockstep, which GPUs
+        do not promise. A plain load is if it is the first guess of a compare-and-swap, or the test that
+        decides whether an atomic on the same address is needed.
+        """
+        decides = not self._data.deciding.isdisjoint(load.writes)
+        if "volatile" in load.modifiers and (decides or not self._returned.isdisjoint(load.writes)):
+            return True
+        guards_an_atomic = decides and load.ptx_line < self._last_atomics.get(load.address, 0)
+        return guards_an_atomic or not self._compared.isdisjoint(load.writes)
+
+    @cached_property
+    def _returned(self) -> set[Register]:
+        data = self._data
+        return data.sources(register for result in data.function.results for register in data.passed[result])
+
+    @cached_property
+    def _compared(self) -> set[Register]:
+        guesses: list[Register] = []
+        for step in self._flow.instructions:
+            if step.opcode == "atom" and "cas" in step.modifiers:
+                guesses += registers_in(*step.operands[2:3])
+            elif any(isinstance(operand, Name) and "atomicCAS" in operand.text for operand in step.operands):
+                # A debug build does not inline it.
+                guesses += [register for guess in arguments_of(step)[1:2] for register in self._data.passed[guess]]
+        return self._data.sources(guesses)
+
+    @cached_property
+    def still(self) -> set[Instruction]:
+        """The loads that cannot race in shared memory, since nothing writes it between the barriers around them.
+
+        That holds only if all threads are always between the same barriers, as __syncthreads() demands.
+        """
+        barriers = [step for step in self._flow.instructions if is_barrier(step)]
+        if not self._data.function.is_kernel or not all(map(is_syncthreads, barriers)):
+            return set()
+        starts = [(self._flow.blocks[0], 0)]
+        for block in self._flow.blocks:
+            starts += [(block, place + 1) for place, step in enumerate(block.instructions) if is_barrier(step)]
+        still = {step for step in self._flow.instructions if step.opcode in ONLY_LOADING}
+        for start in starts:
+            phase = _until_barriers(start)
+            if any(map(may_write_shared, phase)):
+                still.difference_update(phase)
+        return still
+
+    @cached_property
+    def speculated(self) -> set[Instruction]:
+        return {load for loads in self.first_uses.values() for load in loads}
+
+    @cached_property
+    def first_uses(self) -> dict[Instruction, list[Instruction]]:
+        """For each instruction, the loads that count as happening there.
+
+        The compiler moves a load from a fixed address in shared memory out of its `if`, so threads that the
+        source keeps away run it too, and drop the value. Such a load can race only where the value is kept.
+        """
+        uses = defaultdict(list)
+        for block in self._flow.blocks:
+            for place, load in enumerate(block.instructions):
+                if self._may_be_speculated(load):
+                    found = self._uses(load, block, place)
+                    if found and not found & _after_ordering(load, (block, place + 1)):
+                        for use in found:
+                            uses[use].append(load)
+        return uses
+
+    def _may_be_speculated(self, load: Instruction) -> bool:
+        fixed = load.address is not None and isinstance(load.address.base, Variable)
+        plain = load.opcode == "ld" and "shared" in load.modifiers and not may_order_memory(load) and not load.guard
+        return fixed and plain and load not in self.still and not self.reads_a_signal(load)
+
+    def _uses(self, load: Instruction, block: BasicBlock, place: int) -> set[Instruction]:
+        """The selections and the instructions of later blocks that take the value. Empty if it is always kept."""
+        data = self._data
+        carrying = set(load.writes)
+        uses = set()
+        for step in block.instructions[place + 1 :]:
+            if not carrying.isdisjoint(registers_in(step.guard)):
+                return set()
+            if carrying.isdisjoint(step.reads):
+                continue
+            if step.opcode == "selp" and len(carrying.intersection(step.reads)) == 1 and step.reads[-1] not in carrying:
+                uses.add(step)
+            elif only_computes(step) and step.address is None:
+                carrying.update(step.writes)
+            else:
+                return set()
+        if any(len(data.writers[register]) > 1 for register in carrying):
+            return set()
+        if any(register.bits == 1 and register in data.deciding for register in carrying):
+            return set()
+        readers = {step for register in carrying for step in data.readers[register]}
+        return uses | readers.difference(block.instructions)
+
+    def carriers(self, load: Instruction, use: Instruction) -> list[bool]:
+        """For each of the two choices of a `selp`, whether it depends on the load."""
+        return [not self._data.sources(registers_in(choice)).isdisjoint(load.writes) for choice in use.operands[1:3]]
+
+
+def _until_barriers(start: _Position) -> list[Instruction]:
+    def before_barrier(position: _Position) -> list[Instruction]:
+        return list(takewhile(lambda step: not is_barrier(step), position[0].instructions[position[1] :]))
+
+    def following(position: _Position) -> list[_Position]:
+        block, place = position
+        runs_through = place + len(before_barrier(position)) == len(block.instructions)
+        return [(successor, 0) for successor in block.successors if runs_through]
+
+    return [step for position in closure([start], following) for step in before_barrier(position)]
+
+
+def _after_ordering(load: Instruction, start: _Position) -> set[Instruction]:
+    """The instructions that can run after the load and then some synchronisation, before the load runs again."""
+    found = set()
+
+    def following(state: tuple[_Position, bool]) -> list[tuple[_Position, bool]]:
+        (block, place), ordered = state
+        for step in block.instructions[place:]:
+            if step is load:
+                return []
+            ordered |= may_order_memory(step)
+            if ordered:
+                found.add(step)
+        return [((successor, 0), ordered) for successor in block.successors]
+
+    closure([(start, False)], following)
+    return found

@@ -1,0 +1,43 @@
+"""Classes of instructions."""
+
+from ..ptx.syntax import Immediate, Instruction
+
+# Results come from other lanes, which may be absent.
+EXCHANGES = {"shfl", "mma", "wmma", "movmatrix"}
+MEETINGS = {"bar", "barrier", "vote", "match", "redux", "ldmatrix", "stmatrix", *EXCHANGES}
+ATOMICS = {"atom", "red"}
+STORES = {"st", *ATOMICS}
+ONLY_LOADING = {"ld", "ldu", "ldmatrix", "prefetch", "prefetchu"}
+_SPACES = {"global", "shared", "local", "param"}
+
+
+def may_write(step: Instruction, space: str) -> bool:
+    """For a copy, only the first space that it names is written."""
+    if step.address is None or step.opcode in ONLY_LOADING or "load" in step.modifiers:
+        return False
+    named = [modifier.partition("::")[0] for modifier in step.modifiers]
+    return next((name for name in named if name in _SPACES), space) == space
+
+
+def may_write_shared(step: Instruction) -> bool:
+    # An asynchronous copy lands when it is waited for.
+    return step.opcode in ("call", "cp", "mbarrier") or may_write(step, "shared")
+
+
+def may_order_memory(step: Instruction) -> bool:
+    signals = not {"volatile", "relaxed", "acquire", "release"}.isdisjoint(step.modifiers)
+    return signals or step.opcode in {"call", "membar", "fence", "mbarrier", "cp", *ATOMICS, *MEETINGS}
+
+
+def only_computes(step: Instruction) -> bool:
+    """Whether the instruction does nothing but set registers or branch."""
+    acts = step.opcode in MEETINGS or step.opcode in ("call", "brx", "ret", "exit", "trap", "activemask")
+    return not acts and (step.address is None or step.opcode == "ld")
+
+
+def is_barrier(step: Instruction) -> bool:
+    return step.opcode in ("bar", "barrier") and "warp" not in step.modifiers
+
+
+def is_syncthreads(step: Instruction) -> bool:
+    return step.name == "bar.sync" and step.operands == (Immediate(0),) and step.guard is None
