@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..ptx.syntax import Function, Group, Instruction, Register, Variable, registers_in
 from .flow import Flow
-from .opcodes import STORES
+from .opcodes import STORES, ignores_nan_bits
 
 _Node = TypeVar("_Node")
 
@@ -59,6 +59,9 @@ class DataFlow:
 
     def is_used(self, register: Register) -> bool:
         return bool(self.readers[register]) or register in self.deciding
+
+    def shows_nan_bits(self, register: Register) -> bool:
+        return not all(map(ignores_nan_bits, self.readers[register]))
 
     @cached_property
     def deciding(self) -> set[Register]:

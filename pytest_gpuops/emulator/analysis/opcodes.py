@@ -4,10 +4,11 @@ from ..ptx.syntax import Immediate, Instruction
 
 # Results come from other lanes, which may be absent.
 EXCHANGES = {"shfl", "mma", "wmma", "movmatrix"}
-MEETINGS = {"bar", "barrier", "vote", "match", "redux", "ldmatrix", "stmatrix", *EXCHANGES}
+MEETINGS = {"bar", "barrier", "vote", "match", "redux", "elect", "ldmatrix", "stmatrix", *EXCHANGES}
 ATOMICS = {"atom", "red"}
 STORES = {"st", *ATOMICS}
 ONLY_LOADING = {"ld", "ldu", "ldmatrix", "prefetch", "prefetchu"}
+_ARITHMETIC = {"add", "sub", "mul", "fma", "div", "rcp", "sqrt", "rsqrt", "ex2", "lg2", "setp"}
 _SPACES = {"global", "shared", "local", "param"}
 
 
@@ -33,6 +34,10 @@ def only_computes(step: Instruction) -> bool:
     """Whether the instruction does nothing but set registers or branch."""
     acts = step.opcode in MEETINGS or step.opcode in ("call", "brx", "ret", "exit", "trap", "activemask")
     return not acts and (step.address is None or step.opcode == "ld")
+
+
+def ignores_nan_bits(step: Instruction) -> bool:
+    return step.opcode in _ARITHMETIC and step.modifiers[-1:] == ("f32",)
 
 
 def is_barrier(step: Instruction) -> bool:

@@ -1,6 +1,23 @@
 """The handlers that translate instructions, a module for each family."""
 
-from . import atomics, barriers, calls, compare, conversion, copies, floating, integer, logic, memory, mma, moves, warp
+from . import (
+    atomics,
+    barriers,
+    calls,
+    compare,
+    conversion,
+    copies,
+    floating,
+    integer,
+    logic,
+    matrix_moves,
+    mbarrier,
+    memory,
+    mma,
+    moves,
+    warp,
+    wmma,
+)
 from .registry import THREAD_INSTRUCTIONS, VALUE_INSTRUCTIONS
 
 __all__ = [
@@ -15,8 +32,11 @@ __all__ = [
     "floating",
     "integer",
     "logic",
+    "matrix_moves",
+    "mbarrier",
     "memory",
     "mma",
     "moves",
     "warp",
+    "wmma",
 ]

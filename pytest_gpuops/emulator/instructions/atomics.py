@@ -1,20 +1,22 @@
 """Atomic updates. One thread runs at a time, so a load and a store make one."""
 
+from functools import partial
+
 from ..ptx.syntax import Type
 from ..runtime.layout import layout
-from ..translation.code import Code, Value
+from ..translation.code import I64, Code, Value
 from ..translation.operation import ir_type
 from ..translation.shadows import Shadow, exact
 from ..translation.thread_operation import ThreadOperation, Tracked
-from .formats import flush_denormal, half_to_float, to_half
+from .formats import canonical, element_name, elements, flush_denormal, narrowed, to_float
 from .memory import take_cache_hints, take_strength
 from .registry import FLOATS, HALVES, thread_instruction
 
 _WORDS = ("u32", "s32", "u64", "s64")
 _TYPES = {
     "add": (*_WORDS, *FLOATS, *HALVES),
-    "min": _WORDS,
-    "max": _WORDS,
+    "min": (*_WORDS, *HALVES),
+    "max": (*_WORDS, *HALVES),
     "inc": ("u32",),
     "dec": ("u32",),
     "and": ("b32", "b64"),
@@ -47,7 +49,7 @@ def atomic(op: ThreadOperation) -> None:
         news = [_swapped(code, olds[0], operands[0], op.tracked(first + 2, kind.bits))]
     else:
         news = [
-            Tracked(_updated(op, action, kind, space, old.value, operand.value), _mixed(code, kind, old, operand))
+            Tracked(_updated(op, action, kind, address, old.value, operand.value), _mixed(code, kind, old, operand))
             for old, operand in zip(olds, operands, strict=True)
         ]
     op.store(address, space, news, flags)
@@ -71,18 +73,21 @@ def _swapped(code: Code, old: Tracked, expected: Tracked, new: Tracked) -> Track
     return Tracked(code.select(equal, new.value, old.value), exact(shadow))
 
 
-def _updated(op: ThreadOperation, action: str, kind: Type, space: str, old: Value, operand: Value) -> Value:
+def _updated(op: ThreadOperation, action: str, kind: Type, address: Value, old: Value, operand: Value) -> Value:
     code = op.code
     if kind.name in HALVES:
-        name = kind.name.removesuffix("x2")
-        pairs = zip(code.split(old, kind.bits // 16), code.split(operand, kind.bits // 16), strict=True)
-        sums = [code.fadd(half_to_float(code, a, name), half_to_float(code, b, name)) for a, b in pairs]
-        return code.join([to_half(code, total, name) for total in sums])
+        name = element_name(kind)
+        a, b = ([to_float(code, half, name) for half in elements(code, value, kind)] for value in (old, operand))
+        combine = code.fadd if action == "add" else partial(code.intrinsic, f"{action}imumnum")
+        return code.join([narrowed(code, result, name) for result in map(combine, a, b)])
     if kind.name in FLOATS:
         a, b = code.bitcast(old, ir_type(kind)), code.bitcast(operand, ir_type(kind))
-        if kind.name == "f32" and space != "shared":  # as the hardware does
-            return code.bits_of(flush_denormal(code, code.fadd(flush_denormal(code, a), flush_denormal(code, b))))
-        return code.bits_of(code.fadd(a, b))
+        if kind.name == "f64":
+            return code.bits_of(code.fadd(a, b))
+        # A GPU flushes denormals in global memory, but not in shared memory.
+        is_shared = code.icmp_unsigned("==", code.lshr(address, I64(layout.SLOT_SHIFT)), I64(layout.SHARED_SLOT))
+        flushed_sum = flush_denormal(code, code.fadd(flush_denormal(code, a), flush_denormal(code, b)))
+        return code.bits_of(canonical(code, code.select(is_shared, code.fadd(a, b), flushed_sum)))
     if action in ("min", "max"):
         return code.intrinsic(("s" if kind.signed else "u") + action, old, operand)
     if action == "inc":

@@ -1,7 +1,7 @@
 """Asynchronous copies from global to shared memory. runtime/copies.h says how they are checked."""
 
 from ..ptx.syntax import Negated, Register
-from ..translation.code import I32, VOID, Value
+from ..translation.code import I32, I64, VOID, Value
 from ..translation.thread_operation import ThreadOperation
 from .memory import take_cache_hints
 from .registry import thread_instruction
@@ -49,3 +49,13 @@ def wait_for_groups(op: ThreadOperation) -> None:
 @thread_instruction("cp.async.wait_all")
 def land_all_copies(op: ThreadOperation) -> None:
     op.code.external("gpuops_land_copies", VOID, op.thread, I32(0))
+
+
+@thread_instruction("createpolicy.fractional")
+def create_cache_policy(op: ThreadOperation) -> None:
+    """Only cache hints read a policy, and they change no value."""
+    take_cache_hints(op)
+    op.require("b64")
+    if op.count > 1:
+        op.operand(1)
+    op.write(0, I64(0))

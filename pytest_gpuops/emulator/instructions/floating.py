@@ -1,73 +1,210 @@
-"""Floating-point arithmetic."""
+"""Floating-point arithmetic. An approximate instruction gives the correctly rounded result, or nearly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from ..ptx.syntax import Type
-from ..translation.code import F32, F64, Code, Value
+from ..translation.code import F32, F64, I64, Code, Value
 from ..translation.operation import Operation
-from .formats import directed_float, flush_denormal, half_to_float, to_half
+from .formats import (
+    FORMATS,
+    canonical,
+    element_name,
+    elements,
+    flush_denormal,
+    narrowed,
+    rectified,
+    saturated,
+    to_float,
+)
 from .registry import FLOATS, HALVES, instruction
+from .rounding import DIRECTED, ROUNDINGS, directed_float, in_host_mode, odd_sum
 
-_ARITHMETIC: dict[str, tuple[int, Callable[..., Value]]] = {
+_Compute = Callable[..., Value]
+
+
+def _intrinsic(name: str) -> _Compute:
+    return lambda code, *operands: code.intrinsic(name, *operands)
+
+
+_FUNCTIONS: dict[str, tuple[int, _Compute]] = {
     "add": (2, Code.fadd),
     "sub": (2, Code.fsub),
     "mul": (2, Code.fmul),
     "div": (2, Code.fdiv),
-    "fma": (3, lambda code, *operands: code.intrinsic("fma", *operands)),
+    "fma": (3, _intrinsic("fma")),
+    "mad": (3, _intrinsic("fma")),
     "neg": (1, Code.fneg),
-    "abs": (1, lambda code, a: code.intrinsic("fabs", a)),
-    "min": (2, lambda code, a, b: code.intrinsic("minimumnum", a, b)),
-    "max": (2, lambda code, a, b: code.intrinsic("maximumnum", a, b)),
-    "copysign": (2, lambda code, a, b: code.intrinsic("copysign", b, a)),
+    "abs": (1, _intrinsic("fabs")),
     "rcp": (1, lambda code, a: code.fdiv(a.type(1), a)),
-    "sqrt": (1, lambda code, a: code.intrinsic("sqrt", a)),
+    "sqrt": (1, _intrinsic("sqrt")),
     "rsqrt": (1, lambda code, a: code.fdiv(a.type(1), code.intrinsic("sqrt", a))),
-    "ex2": (1, lambda code, a: code.intrinsic("exp2", a)),
-    "lg2": (1, lambda code, a: code.intrinsic("log2", a)),
-    "sin": (1, lambda code, a: code.intrinsic("sin", a)),
-    "cos": (1, lambda code, a: code.intrinsic("cos", a)),
-    "tanh": (1, lambda code, a: code.intrinsic("tanh", a)),
+    "ex2": (1, _intrinsic("exp2")),
+    "lg2": (1, _intrinsic("log2")),
+    "sin": (1, _intrinsic("sin")),
+    "cos": (1, _intrinsic("cos")),
+    "tanh": (1, _intrinsic("tanh")),
 }
+# For the opcodes whose tiny results can be inexact, the operands to double in order to double the result.
+_PROPORTIONAL = {"mul": (0,), "div": (0,), "fma": (0, 2), "mad": (0, 2)}
 
 
-def saturated(code: Code, value: Value) -> Value:
-    """Clamp to [0, 1]. NaN gives 0."""
-    positive = code.select(code.fcmp_ordered(">", value, value.type(0)), value, value.type(0))
-    return code.select(code.fcmp_ordered("<", positive, value.type(1)), positive, value.type(1))
+def float_operands(op: Operation, kind: Type, count: int, *, flushes: bool) -> Iterator[tuple[Value, ...]]:
+    """The operands as IR floats: once, or for a packed type, once for each half."""
+    code, name = op.code, element_name(kind)
+    operands = [elements(code, op.read(position + 1, kind), kind) for position in range(count)]
+    for parts in zip(*operands, strict=True):
+        yield tuple(to_float(code, flush_denormal(code, part, name) if flushes else part, name) for part in parts)
 
 
-def take_flush(op: Operation, kind: Type) -> Callable[[Value], Value]:
-    if op.flag("ftz") and kind.name == "f32":
-        return lambda value: flush_denormal(op.code, value)
-    return lambda value: value
+def _apply(op: Operation, kind: Type, count: int, compute: _Compute, *, flushes: bool) -> None:
+    code, name = op.code, element_name(kind)
 
-
-@instruction(*_ARITHMETIC, types=FLOATS)
-def arithmetic(op: Operation) -> None:
-    code = op.code
-    kind = op.take_type()
-    flush = take_flush(op, kind)
-    count, compute = _ARITHMETIC[op.opcode]
-    operands = [flush(op.read(position + 1, kind)) for position in range(count)]
-    op.take("rn", "approx", "full")
-    if kind.name == "f32" and (mode := op.take("rz", "rm", "rp")):
-        result = directed_float(code, compute(code, *(code.fpext(operand, F64) for operand in operands)), mode)
-    else:
+    def evaluate(operands: Iterable[Value]) -> Value:
         result = compute(code, *operands)
-    op.write(0, saturated(code, flush(result)) if op.flag("sat") else flush(result))
+        return narrowed(code, result, name) if kind.name in HALVES else result
+
+    results = []
+    for operands in float_operands(op, kind, count, flushes=flushes):
+        result = evaluate(operands)
+        if flushes and op.opcode in _PROPORTIONAL:
+            places = _PROPORTIONAL[op.opcode]
+            doubled = [code.fadd(value, value) if place in places else value for place, value in enumerate(operands)]
+            result = _flushed_by_twice(code, result, evaluate(doubled), name)
+        elif flushes:
+            result = flush_denormal(code, result, name)
+        results.append(canonical(code, result) if name == "f32" and op.shows_nan_bits() else result)
+    op.write(0, code.join(results) if len(results) > 1 else results[0])
 
 
-@instruction("add", "sub", "mul", "fma", "neg", "abs", "min", "max", types=HALVES)
-def half_arithmetic(op: Operation) -> None:
+def _flushed_by_twice(code: Code, result: Value, twice: Value, name: str) -> Value:
+    """A GPU flushes what is too small at full precision, even if as a denormal it would round up to a normal number."""
+    layout, bits = FORMATS[name], code.bits_of(result)
+    upper_exponent_bits = layout.largest + 1 - (1 << layout.fraction_bits)
+    is_normal = code.nonzero(code.and_(code.or_(bits, code.bits_of(twice)), bits.type(upper_exponent_bits)))
+    return code.bitcast(code.select(is_normal, bits, code.and_(bits, bits.type(layout.sign))), result.type)
+
+
+def _rounded(op: Operation, kind: Type, mode: str | None) -> _Compute:
+    """The opcode's function, which for halves leaves one last rounding to the nearest."""
+    compute = _FUNCTIONS[op.opcode][1]
+    if kind.name in HALVES and op.opcode == "fma":
+        return lambda code, *operands: _in_double(code, "fma", operands, "rn")
+    if mode not in DIRECTED:
+        return compute
+    if kind.name == "f64":
+        return lambda code, *operands: in_host_mode(code, mode, compute, operands)
+    return lambda code, *operands: directed_float(code, _in_double(code, op.opcode, operands, mode), mode)
+
+
+def _in_double(code: Code, opcode: str, operands: tuple[Value, ...], mode: str) -> Value:
+    """A result that can be rounded again without error. Of f32 operands, only sums need care."""
+    wide = [code.fpext(operand, F64) for operand in operands]
+    if opcode in ("fma", "mad"):
+        return odd_sum(code, code.fmul(wide[0], wide[1]), wide[2], mode)
+    if opcode in ("add", "sub"):
+        return odd_sum(code, wide[0], wide[1] if opcode == "add" else code.fneg(wide[1]), mode)
+    return _FUNCTIONS[opcode][1](code, *wide)
+
+
+@instruction("mad", types=FLOATS)
+@instruction("add", "sub", "mul", "fma", types=(*FLOATS, *HALVES))
+def arithmetic(op: Operation) -> None:
+    kind = op.take_type()
+    rounded = _rounded(op, kind, op.take(*ROUNDINGS))
+    clamp = saturated if op.flag("sat") else rectified if op.opcode == "fma" and op.flag("relu") else None
+
+    def compute(code: Code, *operands: Value) -> Value:
+        result = rounded(code, *operands)
+        return clamp(code, result) if clamp else result
+
+    _apply(op, kind, _FUNCTIONS[op.opcode][0], compute, flushes=op.flag("ftz"))
+
+
+@instruction("div", "rcp", "sqrt", types=FLOATS)
+def divide(op: Operation) -> None:
+    kind = op.take_type()
+    flushes = op.flag("ftz")
+    mode = op.require(*ROUNDINGS, "approx", *(["full"] if op.opcode == "div" else []))
+    compute = _rounded(op, kind, mode)
+    if mode == "approx" and op.opcode == "div":
+        compute = _quick_quotient
+    elif mode == "approx" and kind.name == "f64":
+        compute = _upper_half(compute)
+    _apply(op, kind, _FUNCTIONS[op.opcode][0], compute, flushes=flushes)
+
+
+def _quick_quotient(code: Code, a: Value, b: Value) -> Value:
+    """A GPU multiplies by the reciprocal, and for a huge divisor that is zero."""
+    is_huge = code.fcmp_ordered(">", code.intrinsic("fabs", b), F32(2.0**126))
+    return code.fdiv(a, code.select(is_huge, code.fmul(b, F32(float("inf"))), b))
+
+
+def _upper_half(compute: _Compute) -> _Compute:
+    """The quickest f64 approximations read and write only the upper 32 bits."""
+
+    def upper(code: Code, value: Value) -> Value:
+        return code.bitcast(code.and_(code.bits_of(value), I64(-(2**32))), F64)
+
+    return lambda code, a: upper(code, compute(code, upper(code, a)))
+
+
+@instruction("rsqrt", types=FLOATS)
+@instruction("lg2", "sin", "cos", types=["f32"])
+@instruction("ex2", "tanh", types=("f32", *HALVES))
+def approximate(op: Operation) -> None:
+    kind = op.take_type()
+    op.require("approx")
+    flushes = op.opcode != "tanh" and op.flag("ftz")
+    compute = _FUNCTIONS[op.opcode][1]
+    _apply(op, kind, 1, _upper_half(compute) if kind.name == "f64" and flushes else compute, flushes=flushes)
+
+
+@instruction("neg", "abs", types=(*FLOATS, *HALVES))
+def change_sign(op: Operation) -> None:
+    _apply(op, op.take_type(), *_FUNCTIONS[op.opcode], flushes=op.flag("ftz"))
+
+
+@instruction("copysign", types=FLOATS)
+def copy_sign(op: Operation) -> None:
+    kind = op.take_type()
+    op.write(0, op.code.intrinsic("copysign", op.read(2, kind), op.read(1, kind)))
+
+
+@instruction("min", "max", types=(*FLOATS, *HALVES))
+def extreme(op: Operation) -> None:
+    kind = op.take_type()
+    name = f"{op.opcode}imum" if op.flag("NaN") else f"{op.opcode}imumnum"
+    mixes_signs = op.flag("xorsign") and op.require("abs")
+
+    def compute(code: Code, a: Value, b: Value) -> Value:
+        if not mixes_signs:
+            return code.intrinsic(name, a, b)
+        sign = code.bitcast(code.xor(code.bits_of(a), code.bits_of(b)), F32)
+        magnitude = code.intrinsic(name, code.intrinsic("fabs", a), code.intrinsic("fabs", b))
+        return code.intrinsic("copysign", magnitude, sign)
+
+    _apply(op, kind, 2, compute, flushes=op.flag("ftz"))
+
+
+@instruction("testp", types=FLOATS)
+def classify(op: Operation) -> None:
     code = op.code
     kind = op.take_type()
-    name = kind.name.removesuffix("x2")
-    count, compute = _ARITHMETIC[op.opcode]
-    op.take("rn")
-    operands = [code.split(op.read(position + 1, kind), kind.bits // 16) for position in range(count)]
-    wide = F64 if op.opcode == "fma" else F32
-    results = [
-        to_half(code, compute(code, *(code.fpext(half_to_float(code, half, name), wide) for half in halves)), name)
-        for halves in zip(*operands, strict=True)
+    layout = FORMATS[kind.name]
+    normal, infinity = 1 << layout.fraction_bits, layout.largest + 1
+    # The magnitudes in each class, as bit patterns. PTX counts zero as normal.
+    classes = {
+        "finite": [(0, layout.largest)],
+        "infinite": [(infinity, infinity)],
+        "number": [(0, infinity)],
+        "notanumber": [(infinity + 1, layout.nan)],
+        "normal": [(0, 0), (normal, layout.largest)],
+        "subnormal": [(1, normal - 1)],
+    }
+    bits = op.read_bits(1, kind.bits)
+    magnitude = code.and_(bits, bits.type(layout.nan))
+    tests = [
+        code.icmp_unsigned("<=", code.sub(magnitude, bits.type(low)), bits.type(high - low))
+        for low, high in classes[op.require(*classes)]
     ]
-    op.write(0, code.join(results))
+    op.write(0, code.or_(tests[0], tests[-1]))

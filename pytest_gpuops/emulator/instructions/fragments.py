@@ -5,7 +5,7 @@ Lanes 4 i to 4 i + 3 hold line i of a tile, each a run of neighbouring elements.
 register. A run of the sum is two elements, so it fills two registers unless they are halves.
 """
 
-import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,12 +26,9 @@ class Tile(NamedTuple):
     along: int
 
 
-def take_shape(op: Operation) -> Shape:
-    for modifier in op.instruction.modifiers:
-        if sizes := re.fullmatch(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})", modifier):
-            op.take(modifier)
-            return Shape(*map(int, sizes.groups()))
-    raise op.refuse()
+def take_shape(op: Operation, shapes: Iterable[Shape]) -> Shape:
+    by_name = {f"m{shape.m}n{shape.n}k{shape.k}": shape for shape in shapes}
+    return by_name[op.require(*by_name)]
 
 
 @dataclass(frozen=True)

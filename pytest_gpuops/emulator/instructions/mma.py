@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..ptx.syntax import Operand, Type
+from ..ptx.syntax import TYPES, Operand, Type
 from ..runtime.layout import layout
-from ..translation.code import I64, Code
+from ..translation.code import F32, I64, Code
 from ..translation.shadows import exact
 from ..translation.thread_operation import Board, ThreadOperation, Tracked
+from .formats import narrowed, to_float
 from .fragments import Fragment, Shape, left_fragment, right_fragment, sum_fragment, take_shape
 from .registry import thread_instruction
 
@@ -31,11 +32,11 @@ class Matrix(NamedTuple):
 def mma(op: ThreadOperation) -> None:
     for modifier in ("aligned", "row", "col"):
         op.require(modifier)
-    shape = take_shape(op)
-    result, left = op.take_type(), op.take_type(_SHAPES)
+    result, left = op.take_type(("f16", "f32", "s32")), op.take_type(_SHAPES)
+    shape = take_shape(op, _SHAPES[left.name])
     right = op.take_type(("s8", "u8") if left.bits == 8 else [left.name])
     start = op.take_type([result.name])
-    if shape not in _SHAPES[left.name] or result.name not in SUM_TYPES[left.name]:
+    if result.name not in SUM_TYPES[left.name]:
         raise op.refuse()
     fragments = [
         sum_fragment(shape, result),
@@ -54,27 +55,36 @@ def multiply(
     code = op.code
     rows, columns = left_fragment(shape, left.kind), right_fragment(shape, right.kind)
     words = [*_line_by_line(op, rows, left), *_line_by_line(op, columns, right)]
+    inner = start.kind if start.kind == result.kind else TYPES["f32"]
     for register in start.registers:
-        words += [widened(code, part) for part in split(code, op.tracked(register, 32), 32 // start.kind.bits)]
+        for value, shadow in split(code, op.tracked(register, 32), 32 // start.kind.bits):
+            value = value if start.kind == inner else code.bits_of(to_float(code, value, start.kind.name))
+            words.append(Tracked(code.resize(value, 32), shadow))
     product = layout.MatrixProduct(
-        *(getattr(layout, matrix.kind.name.upper()) for matrix in (left, right, start, result)),
+        *(getattr(layout, kind.name.upper()) for kind in (left.kind, right.kind, inner)),
         row_tiles=shape.m // 8,
         column_tiles=shape.n // 8,
         depth_tiles=shape.k // (4 * rows.run),
         step=step,
         saturates=result.kind.name == "s32" and op.flag("satfinite"),
     )
-    packed = bytes(product)
-    for offset in range(0, len(packed), 8):
-        chunk = I64(int.from_bytes(packed[offset : offset + 8], "little"))
-        code.write(code.field(op.thread, "Thread.data"), chunk, offset)
+    code.write(code.field(op.thread, "Thread.data"), I64(int.from_bytes(bytes(product), "little")))
     op.meet(layout.MULTIPLY, words, members=None)
     board, lane = Board(code, op.thread), op.lane
     count = 32 // result.kind.bits
     for place, register in enumerate(result.registers):
-        sums = [split(code, board.word(lane, place * count + part), count)[0] for part in range(count)]
+        sums = []
+        for value, shadow in (board.word(lane, place * count + part) for part in range(count)):
+            value = value if result.kind == inner else narrowed(code, code.bitcast(value, F32), result.kind.name)
+            sums.append(Tracked(code.resize(value, result.kind.bits), shadow))
         value, shadow = join(code, sums)
         op.write(register, value, shadow=shadow)
+
+
+def meet_in_order(op: ThreadOperation, words: Sequence[Tracked]) -> Board:
+    """Exchange words, and order memory as __syncwarp does: a warp makes a matrix's accesses as one."""
+    op.meet(layout.ORDERED_EXCHANGE, words, members=None)
+    return Board(op.code, op.thread)
 
 
 def _line_by_line(op: ThreadOperation, fragment: Fragment, matrix: Matrix) -> list[Tracked]:
@@ -91,7 +101,3 @@ def split(code: Code, whole: Tracked, count: int) -> list[Tracked]:
 def join(code: Code, parts: Sequence[Tracked]) -> Tracked:
     shadows = [part.shadow.bytes(code, part.value.type.width) for part in parts]
     return Tracked(code.join([part.value for part in parts]), exact(code.join(shadows)))
-
-
-def widened(code: Code, part: Tracked) -> Tracked:
-    return Tracked(code.resize(part.value, 32), part.shadow)

@@ -1,7 +1,7 @@
 """Shuffles, votes and the other operations in which the lanes of a warp meet."""
 
 from ..runtime.layout import layout
-from ..translation.code import I32, Value
+from ..translation.code import I1, I32, Value
 from ..translation.operation import U32
 from ..translation.shadows import DEFINED, Shadow, exact
 from ..translation.thread_operation import ThreadOperation, Tracked
@@ -17,6 +17,15 @@ def sync_warp(op: ThreadOperation) -> None:
 def active_mask(op: ThreadOperation) -> None:
     op.wait(layout.AT_WARP_OPERATION, layout.CONVERGE, I32(0), I32(0), same_instruction=True)
     op.write(0, op.group)
+
+
+@thread_instruction("elect.sync")
+def elect(op: ThreadOperation) -> None:
+    op.exchange([], members=1)
+    leader = op.code.intrinsic("cttz", op.group, I1(0))
+    lane, is_elected = op.items(0, 2)
+    op.write(lane, leader)
+    op.write(is_elected, op.code.icmp_unsigned("==", leader, op.lane))
 
 
 @thread_instruction("shfl.sync")

@@ -80,3 +80,12 @@ EXPORT void gpuops_land_copies(Thread* thread, u32 pending) {
         block->spare_copy = number;
     }
 }
+
+// Lands at once. Only the barrier that it then signals orders it before other threads' reads.
+EXPORT void gpuops_copy_in_bulk(Thread* thread, u64 to, u64 from, u64 size, u32 site) {
+    gpuops_require_aligned(thread, from + size, 16, access_at(site) | READS);
+    LOOP (u64 done = 0; done < size && !thread->launch->fault.kind; done += 16) {
+        Shortcut<16>::copy(thread->data, gpuops_load_global_16(thread, from + done, access_at(site) | READS));
+        gpuops_store_shared_16(thread, to + done, access_at(site) | WRITES);
+    }
+}

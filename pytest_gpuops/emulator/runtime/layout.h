@@ -179,10 +179,9 @@ struct Word {
 
 // What a warp is to MULTIPLY. Each lane leaves it in `Thread.data`.
 struct MatrixProduct {
-    u8 left;                      // these four are ElementFormats
+    u8 left;                      // these three are ElementFormats
     u8 right;
     u8 sum;
-    u8 result;
     u8 row_tiles;
     u8 column_tiles;
     u8 depth_tiles;

@@ -94,10 +94,10 @@ static __noinline__ void multiply_matrices(Warp* warp, const MatrixProduct* prod
         Word sum = sums[place];
         LOOP (u32 k = 0; k < depth; k += product->step) {
             Element start;
-            decode(&start, &sum, 0, k ? product->result : product->sum);
+            decode(&start, &sum, 0, product->sum);
             const Element *left = lines[row] + k, *right = lines[column] + k;
-            sum.value = product->result == S32 ? add_integers(start.value, left, right, depth, product->saturates)
-                                               : add_floats(start, left, right, product->step, product->result);
+            sum.value = product->sum == S32 ? add_integers(start.value, left, right, depth, product->saturates)
+                                            : add_floats(start, left, right, product->step, product->sum);
         }
         warp->board[place] = {sum.value, smeared(sum.shadow | shadows[row] | shadows[column])};
     }

@@ -158,6 +158,10 @@ class Operation:
         bits = self.code.resize(self.code.bits_of(value), register.bits, signed=signed)
         self.registers.assign(register, bits, self.inputs if shadow is None else shadow)
 
+    def shows_nan_bits(self) -> bool:
+        """Whether some reader of the result could tell one NaN from another."""
+        return False
+
     def read_carry(self) -> Value:
         return self.read(CARRY, PRED)
 

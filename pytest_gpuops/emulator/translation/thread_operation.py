@@ -89,6 +89,9 @@ class ThreadOperation(Operation):
             raise self.refuse(f"the {symbol.space} variable `{symbol.name}` outside a function")
         return self.code.read(activation.kernel_field("variables"), I64, 8 * linkage.variable_numbers[symbol])
 
+    def shows_nan_bits(self) -> bool:
+        return any(map(self.activation.data.shows_nan_bits, self.instruction.writes))
+
     def tracked(self, which: int | Operand, bits: int) -> Tracked:
         """Read an operand's bit pattern together with its shadow."""
         return Tracked(self.read_bits(which, bits), self.shadow(which, bits))
