@@ -73,8 +73,7 @@ class _Calls:
         for name, before in kept.items():
             if arrays[name].numpy().tobytes() != before:
                 raise CheckFailure("input-modified", f"backward changed {name}, which it may only read.")
-        by_input = {name: arrays[gradient] for gradient, name in schema.gradients.items()}
-        return [by_input.get(name) for name in schema.inputs]
+        return schema.by_input(list(schema.gradients), [arrays[name] for name in schema.gradients])
 
     def _named(self, inputs: Sequence[DeviceArray]) -> dict[str, DeviceArray]:
         schema = self.declaration.definition.schema

@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -76,6 +76,7 @@ class Definition:
         self.inference = self._forward("", saved=())
         saved = self._among(schema.saved, self._asked("backward"))
         self.training = self._forward("saving", saved) if saved else self.inference
+        self.saves_integers = not all(map(schema.is_float, saved))
         # Values packed across elements, such as a bit mask, cannot be split by example, so a batch cannot keep them.
         self.recomputes_in_batches = elementwise and not self.training.is_elementwise
         self.backward = cache(self._backward)
@@ -84,6 +85,10 @@ class Definition:
 
     def all_one_shape(self, names: Iterable[str]) -> bool:
         return len({self.schema.shape_of(name) for name in names}) == 1
+
+    def kept(self, arrays: Mapping[str, Any], recompute: bool) -> list[Any]:
+        """Those of a forward pass's arrays that the backward stage reads."""
+        return [arrays[name] for name in self.backward((), recompute).reads if name in arrays]
 
     def skippable(self, needed: Sequence[bool]) -> tuple[str, ...]:
         """The gradients that need not be computed, given which inputs need theirs."""

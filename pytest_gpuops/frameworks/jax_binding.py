@@ -25,10 +25,15 @@ StageFunction = Callable[..., list[Array]]
 
 def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, ...]) -> Sequence[Any]:
     __tracebackhide__ = True
-    if len(arrays) > 1 and all(not isinstance(array, jax.core.Tracer) and array.committed for array in arrays):
+    if len(arrays) > 1 and all(map(_is_committed, arrays)):
         definition.schema.require_one_place([array.devices() for array in arrays])
     plan = plan_for(definition, tuple(Spec(array.shape, array.dtype) for array in arrays), static)
     return _compiled(plan, jax.config.jax_enable_x64)(*arrays)
+
+
+def _is_committed(array: Array) -> bool:
+    """JAX moves the other arrays to where they are needed."""
+    return not isinstance(array, jax.core.Tracer) and getattr(array, "committed", False)
 
 
 @lru_cache(CALLS_KEPT)
@@ -36,11 +41,10 @@ def _compiled(plan: Plan, has_x64: bool) -> StageFunction:
     """Cached, since JAX compiles again for each new function object."""
     schema = plan.definition.schema
     for name, spec in zip(schema.outputs, plan.specs(schema.outputs), strict=True):
-        if not _is_available(spec):
+        if spec.dtype.itemsize == 8 and not has_x64:
             raise TypeError(f"{schema.name}: {name} has dtype {spec.dtype}, which JAX has only with jax_enable_x64.")
     function = _differentiable(plan) if plan.definition.has_backward else _guarded(plan, plan.definition.inference)
-    has_float_output = bool(schema.cotangents)
-    varies = [has_float_output and name in schema.gradients.values() for name in schema.inputs]
+    varies = list(map(schema.varies, schema.inputs))
 
     def op(*inputs: Array) -> list[Array]:
         return function(*(x if flag else jax.lax.stop_gradient(x) for x, flag in zip(inputs, varies, strict=True)))
@@ -67,9 +71,8 @@ def _differentiable(plan: Plan) -> StageFunction:
         inputs = [primal.value for primal in primals]
         results = _guarded(plan, forward_stage)(*inputs)
         arrays = dict(zip(forward_stage.reads + forward_stage.writes, inputs + results, strict=True))
-        kept = [arrays[name] for name in definition.backward((), recompute).reads if name in arrays]
         skipped = _Skipped(definition.skippable([primal.perturbed for primal in primals]))
-        return results[: len(schema.outputs)], (kept, skipped)
+        return results[: len(schema.outputs)], (definition.kept(arrays, recompute), skipped)
 
     def backward(residuals: tuple[list[Array], _Skipped], incoming: Sequence[Array]) -> tuple[Array | None, ...]:
         kept, skipped = residuals
@@ -80,8 +83,7 @@ def _differentiable(plan: Plan) -> StageFunction:
             if schema.is_float(name)
         ]
         written = _guarded(plan, stage)(*kept, *cotangents) if stage.writes else []
-        by_input = {schema.gradients[name]: array for name, array in zip(stage.writes, written, strict=True)}
-        return tuple(by_input.get(name) for name in schema.inputs)
+        return tuple(schema.by_input(stage.writes, written))
 
     function = jax.custom_vjp(lambda *inputs: _guarded(plan, definition.inference)(*inputs))
     function.defvjp(forward, backward, symbolic_zeros=True)
@@ -115,12 +117,9 @@ def _batchable(plan: Plan, stage: Stage) -> StageFunction:
         if whole is None:
             results = jax.vmap(one_by_one)(*batches)
         else:
-            specs = whole.specs(stage.reads)
-            folded = _batchable(whole, stage)(
-                *(x.reshape(_stored(s).shape) for x, s in zip(batches, specs, strict=True))
-            )
-            specs = plan.specs(stage.writes)
-            results = [x.reshape(size, *_stored(s).shape) for x, s in zip(folded, specs, strict=True)]
+            joined = [x.reshape(_stored(whole, stage, n).shape) for x, n in zip(batches, stage.reads, strict=True)]
+            written = zip(_batchable(whole, stage)(*joined), stage.writes, strict=True)
+            results = [x.reshape(size, *_stored(plan, stage, name).shape) for x, name in written]
         return results, [True] * len(results)
 
     function = jax.custom_batching.custom_vmap(one_by_one)
@@ -140,17 +139,14 @@ def _callback(plan: Plan, stage: Stage) -> StageFunction:
         job.run_at(pointers, context.stream if on_gpu else None)
 
     # Scratch memory is one more result, so that XLA plans for it and frees it in stream order.
-    results = [_stored(spec) for spec in plan.specs(stage.writes + stage.scratch)]
+    results = [_stored(plan, stage, name) for name in stage.writes + stage.scratch]
     callback = buffer_callback(launch, results, vmap_method="sequential")
     return lambda *reads: callback(*reads)[: len(stage.writes)]
 
 
-def _is_available(spec: Spec) -> bool:
-    return bool(jax.dtypes.canonicalize_dtype(spec.dtype) == spec.dtype)
-
-
-def _stored(spec: Spec) -> Any:
-    """Saved and scratch arrays may have 64-bit elements even where JAX does not, as bytes."""
-    if _is_available(spec):
-        return jax.ShapeDtypeStruct(spec.shape, spec.dtype)
-    return jax.ShapeDtypeStruct((*spec.shape, spec.dtype.itemsize), np.uint8)
+def _stored(plan: Plan, stage: Stage, name: str) -> Any:
+    """Saved and scratch arrays may have 64-bit elements even where JAX does not, so it gets their bytes."""
+    shape, dtype = plan.values[name]
+    if dtype.itemsize == 8 and (name in stage.scratch or name in plan.definition.schema.saved):
+        return jax.ShapeDtypeStruct((*shape, 8), np.uint8)
+    return jax.ShapeDtypeStruct(shape, dtype)

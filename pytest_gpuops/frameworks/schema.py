@@ -100,6 +100,15 @@ class Schema:
     def shape_of(self, name: str) -> Shape:
         return self.declared[self.gradients.get(name) or self.cotangents.get(name) or name].shape
 
+    def varies(self, name: str) -> bool:
+        """Can a gradient flow to this input?"""
+        return bool(self.cotangents) and gradient_name(name) in self.gradients
+
+    def by_input(self, gradients: Sequence[str], values: Sequence[Any]) -> list[Any]:
+        """Put the values of the named gradients in the order of the inputs, with None for the others."""
+        given = dict(zip(gradients, values, strict=True))
+        return [given.get(gradient_name(name)) for name in self.inputs]
+
     def _check_names(self) -> None:
         arrays = (*self.inputs, *self.outputs, *self.saved, *self.scratch, *self.gradients, *self.cotangents)
         for name, count in Counter((*arrays, *self.sizes, *self.static, *CONTEXT_NAMES)).items():

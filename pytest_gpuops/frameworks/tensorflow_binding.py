@@ -31,8 +31,7 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
         raise NotImplementedError(
             f"XLA cannot compile {schema.name}. Pass jit_compile=False to tf.function, or to Keras's model.compile."
         )
-    varies = [bool(schema.cotangents) and name in schema.gradients.values() for name in schema.inputs]
-    inputs = [tensor if flag else tf.stop_gradient(tensor) for tensor, flag in zip(inputs, varies, strict=True)]
+    inputs = [x if schema.varies(name) else tf.stop_gradient(x) for name, x in zip(schema.inputs, inputs, strict=True)]
     return tf.custom_gradient(_Call(definition, inputs, static).forward)(*inputs)  # type: ignore[no-any-return]
 
 
@@ -63,16 +62,14 @@ class _Call:
             cotangents = [_dense(given[name], arrays[name]) for name in schema.cotangents.values()]
 
             def backward(*operands: Tensor) -> tuple[list[Tensor], Callable[..., Any]]:
-                kept = [arrays[name] for name in stage.reads if name in arrays]
-                return self._run(stage, shapes, [*kept, *operands[: len(cotangents)]]), refuse
+                return self._run(stage, shapes, [*definition.kept(arrays, False), *operands[: len(cotangents)]]), refuse
 
             def refuse(*_: Tensor) -> None:
                 raise definition.refusal("Second-order and forward-mode")
 
             # The inputs are operands too, so that differentiating with respect to them reaches the refusal.
             written = tf.custom_gradient(backward)(*cotangents, *inputs)
-            by_input = {schema.gradients[name]: tensor for name, tensor in zip(stage.writes, written, strict=True)}
-            return [by_input.get(name) for name in schema.inputs]
+            return schema.by_input(stage.writes, written)
 
         return results[: len(schema.outputs)], gradient
 

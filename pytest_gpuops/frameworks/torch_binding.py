@@ -18,7 +18,8 @@ KIND = "a PyTorch tensor"
 _ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
 _is_transformed = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_has_function_mode = torch._C._is_torch_function_mode_enabled
+_is_included = torch._C._dispatch_tls_is_dispatch_key_included
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 _jit_trace = torch._C._get_tracing_state
 
 
@@ -44,12 +45,12 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
 
 def _can_run_directly(tensors: Sequence[Tensor]) -> bool:
     """Do the tensors hold plain data, with no tracer, transform or forward-mode derivative that must see the op?"""
-    if _is_transformed() or _dispatch_modes() or _has_function_mode() or _jit_trace() or forward_ad._current_level >= 0:
+    if _is_transformed() or _dispatch_modes() or _is_included(_PRE_DISPATCH) or _jit_trace():
         return False
     for tensor in tensors:
         if type(tensor) not in _ORDINARY_TYPES or tensor.is_meta or not torch._C._has_storage(tensor):
             return False
-    return True
+    return bool(forward_ad._current_level < 0)
 
 
 def _refuse_sparse(definition: Definition, inputs: Sequence[Tensor]) -> None:
@@ -67,6 +68,12 @@ class _Node:
     static: tuple[Static, ...]
     eager: Eager | None = None
 
+    def anchored(self, results: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Saved integers have no place in autograd's graph, so an empty float ties the gradient to the inputs."""
+        if self.stage is self.definition.training and self.definition.saves_integers:
+            return *results, results[0].new_empty(0, dtype=torch.float32)
+        return tuple(results)
+
 
 def _remember(ctx: Any, node: _Node, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     definition, schema = node.definition, node.definition.schema
@@ -74,10 +81,8 @@ def _remember(ctx: Any, node: _Node, inputs: Sequence[Tensor], results: Sequence
     ctx.set_materialize_grads(False)
     if definition.has_backward:
         ctx.recompute = node.stage is not definition.training
-        arrays = dict(zip(schema.inputs + node.stage.writes, (*inputs, *results), strict=True))
-        ctx.save_for_backward(
-            *(arrays[name] for name in definition.backward((), ctx.recompute).reads if name in arrays)
-        )
+        arrays = dict(zip(schema.inputs + node.stage.writes, (*inputs, *results), strict=False))
+        ctx.save_for_backward(*definition.kept(arrays, ctx.recompute), *results[len(node.stage.writes) :])
         ctx.outputs = {name: (arrays[name].shape, arrays[name].dtype) for name in schema.cotangents.values()}
 
 
@@ -96,13 +101,13 @@ def _gradients(ctx: Any, needed: Sequence[bool], incoming: Sequence[Tensor | Non
         given[name] if name in given else torch.zeros(shape, dtype=dtype, device=device)
         for name, (shape, dtype) in ctx.outputs.items()
     ]
-    reads = [*ctx.saved_tensors, *cotangents]
+    saved, kept = ctx.saved_tensors, len(stage.reads) - len(cotangents)
+    reads, anchors = [*saved[:kept], *cotangents], saved[kept:]
     if node.eager is not None and not torch.is_grad_enabled() and _can_run_directly(reads):
         written = node.eager.run(stage, reads)
     else:
-        written = _RecordedGradient.apply(_GradientNode(stage, ctx.call), *reads)
-    by_input = {schema.gradients[name]: tensor for name, tensor in zip(stage.writes, written, strict=True)}
-    return [by_input.get(name) for name in schema.inputs]
+        written = _RecordedGradient.apply(_GradientNode(stage, ctx.call), *reads, *anchors)
+    return schema.by_input(stage.writes, written)
 
 
 class _EagerOp(torch.autograd.Function):  # type: ignore[misc]
@@ -111,7 +116,7 @@ class _EagerOp(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, node: _Node, *inputs: Tensor) -> tuple[Tensor, ...]:
         assert node.eager is not None
-        results = tuple(node.eager.run(node.stage, inputs))
+        results = node.anchored(node.eager.run(node.stage, inputs))
         _remember(ctx, node, inputs, results)
         return results
 
@@ -127,7 +132,7 @@ class _RecordedOp(_EagerOp):
 
     @staticmethod
     def forward(node: _Node, *inputs: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return tuple(operator_for(node.stage)(inputs, Call.of(inputs, node.static)))
+        return node.anchored(operator_for(node.stage)(inputs, Call.of(inputs, node.static)))
 
     @staticmethod
     def setup_context(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
@@ -150,8 +155,8 @@ class _RecordedGradient(torch.autograd.Function):  # type: ignore[misc]
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(node: _GradientNode, *reads: Tensor) -> tuple[Tensor, ...]:
-        return tuple(operator_for(node.stage)(reads, node.call))
+    def forward(node: _GradientNode, *operands: Tensor) -> tuple[Tensor, ...]:
+        return tuple(operator_for(node.stage)(operands[: len(node.stage.reads)], node.call))
 
     @staticmethod
     def setup_context(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:

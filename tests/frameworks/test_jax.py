@@ -55,6 +55,8 @@ def test_a_batch_past_the_limits_runs_one_by_one(jax, randn, grow):
 
 def test_float64_scratch_needs_no_x64(jax):
     x = jax.numpy.ones(10_000)
+    with jax.enable_x64(True):
+        assert foo(x, x) == 20_000
     assert foo(x, x) == 20_000
 
 

@@ -53,14 +53,14 @@ def test_sparse_cotangents_and_jacobians(tf):
 
 
 def test_keras_trains_as_with_its_own_relu(tf):
-    from keras import Input, Sequential, layers, utils
+    from keras import Sequential, layers, utils
 
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((20, 4), np.float32), rng.standard_normal((20, 10), np.float32)
 
     def losses(relu):
         utils.set_random_seed(0)
-        model = Sequential([Input((4,)), layers.Dense(128), layers.Lambda(relu), layers.Dense(10)])
+        model = Sequential([layers.Dense(128), layers.Lambda(relu), layers.Dense(10)])
         model.compile("sgd", "mse", jit_compile=False)
         return model.fit(x, y, batch_size=8, epochs=3, shuffle=False, verbose=0).history["loss"]
 

@@ -48,9 +48,9 @@ def test_only_what_is_needed_is_computed(torch, randn, grow, calls):
 
 def test_only_what_backward_names_is_kept(torch, randn):
     kept = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda saved: kept.append(saved.dtype), lambda _: None):
+    with torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: None):
         custom_relu(randn(3, requires_grad=True))
-    assert kept == [torch.uint8]
+    assert [saved.dtype for saved in kept if saved.numel()] == [torch.uint8]
 
 
 def test_changing_a_kept_input_is_noticed(randn):
@@ -109,9 +109,15 @@ def test_export_and_meta_tensors(torch, randn):
     assert foo(*[torch.empty(4, device="meta")] * 2).shape == ()
 
 
-def test_a_jit_trace_records_the_op(torch, randn):
-    x = randn(3)
-    torch.testing.assert_close(torch.jit.trace(lambda x: custom_relu(x), randn(3))(x), torch.relu(x))
+def test_tracers_that_run_on_real_tensors_record_the_op(torch, randn):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def relu(x):
+        return custom_relu(x)
+
+    x = randn(9)
+    for traced in (torch.jit.trace(relu, -x), make_fx(relu)(-x), make_fx(relu, pre_dispatch=True)(-x)):
+        torch.testing.assert_close(traced(x), torch.relu(x))
 
 
 @pytest.mark.parametrize("name", ["grad", "vmap", "vmap(grad)", "grad(vmap)", "vmap(vmap)", "jacrev", "unbatched b"])
@@ -170,6 +176,9 @@ def test_second_order_is_refused(torch, randn, grow):
     torch.testing.assert_close(gradient, plain_grow(a, b) + 3 * b**2)
     with pytest.raises(NotImplementedError, match="Second-order derivatives of grow are not supported"):
         torch.autograd.grad(gradient.sum(), b)
+    (from_a_mask,) = torch.autograd.grad(custom_relu(b).sum(), b, create_graph=True)
+    with pytest.raises(NotImplementedError, match="Second-order derivatives of custom_relu"):
+        torch.autograd.grad(from_a_mask.sum(), b)
     with pytest.raises(NotImplementedError, match="Second-order derivatives of foo"):
         torch.func.grad(lambda x: torch.func.grad(lambda x: foo(x, x))(x).sum())(a)
 
