@@ -62,7 +62,7 @@ class Problem:
         reach = 100 if is_integer(span.dtype) else 1
         low = span.low if spec.low is not None else max(span.low, min(-reach, span.high - 2 * reach))
         high = span.high if spec.high is not None else min(span.high, max(reach, low + 2 * reach))
-        return Span(span.dtype, low, high, finite=True)
+        return replace(span, low=low, high=high, finite=True, is_open=False)
 
     def shrunk(self) -> "Problem":
         """Small enough for the emulator. Larger problems stay a little larger, and halving keeps what divides them."""
