@@ -34,12 +34,12 @@ class Result(NamedTuple):
 
 
 class Builder:
-    def __init__(self, snapshot: Snapshot, routes: Sequence[Route], setting: str) -> None:
-        """`setting` changes when another route may have become the first that works."""
+    def __init__(self, snapshot: Snapshot, routes: Sequence[Route], setting: str = "") -> None:
+        """`setting` changes when a route other than the first may have opened or closed."""
         self._snapshot = snapshot
         self._routes = routes
         self._first_route = 0
-        self._hint_key = [snapshot.digest, setting]
+        self._hint_key = [snapshot.digest, routes[0].identity(), setting]
 
     def build(self, kernels: Sequence[str], *, guessed: bool = False) -> Result:
         """Guessed kernels that do not exist are left out."""
@@ -72,8 +72,6 @@ class Builder:
                 except CompilerMissing as absence:
                     missing = absence
                 except CompileError as failure:
-                    if diagnostics.blames_a_name(failure):
-                        raise
                     error = failure
         if error and missing:
             raise CompileError(f"{error}\n\nIf this is valid CUDA, it needs a fuller compiler. {missing}") from None

@@ -1,6 +1,7 @@
 """Compiles CPU kernels into a shared library, with the host's C++ compiler or a cross compiler."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -12,10 +13,11 @@ from pathlib import Path
 from ..errors import CompileError, CompilerMissing
 from . import diagnostics, external, names, signature
 from .options import BuildOptions
-from .snapshot import Snapshot, line_marker
+from .snapshot import Snapshot, Stage, line_marker
 from .store import Built
 
 _PROBE = line_marker(diagnostics.HOST_PROBE_FILE) + diagnostics.HOST_PROBE_FILE.read_text()
+_LINE_MARKER = re.compile(rb'^# \d+ "(.*)".*', re.MULTILINE)
 _DEFAULT_COMPILERS = ("c++", "g++", "clang++")
 
 
@@ -35,12 +37,19 @@ def find_compiler() -> tuple[str, ...]:
     raise CompilerMissing("CPU kernels need a C++ compiler, and none is installed. Install g++ or clang++, or set CXX.")
 
 
-def find_cross_compiler(target: str) -> tuple[str, ...]:
+def find_cross_compiler() -> tuple[str, ...]:
     if find_spec("ziglang"):
-        return sys.executable, "-m", "ziglang", "c++", "-target", target
+        return sys.executable, "-m", "ziglang", "c++"
     if zig := shutil.which("zig"):
-        return os.path.abspath(zig), "c++", "-target", target
-    raise CompilerMissing(f"Building for {target} needs a cross compiler. Install one with `pip install ziglang`.")
+        return os.path.abspath(zig), "c++"
+    raise CompilerMissing(
+        "Building for another platform needs a cross compiler. Install it with `pip install ziglang`."
+    )
+
+
+def library_suffix(target: str | None) -> str:
+    words = re.split(r"[-.]", target or "")
+    return ".dll" if "windows" in words else ".dylib" if "macos" in words else ".so"
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class CxxRoute:
     options: BuildOptions
     to_load: bool
     """To be loaded by this process; otherwise a plain library for other programs."""
+    suffix: str = ".so"
     caveat = None
 
     def identity(self) -> str:
@@ -58,23 +68,33 @@ class CxxRoute:
             *map(Path, filter(None, os.getenv("LIBRARY_PATH", "").split(os.pathsep))),
         ]
         libraries = [*(path for folder in folders for path in sorted(folder.glob("lib*"))), *self._files_in_flags()]
-        return repr((self.to_load, self._compiler().text, [(str(path), external.stamp(path)) for path in libraries]))
+        return repr(
+            (type(self), self.to_load, self._compiler().text, [(str(path), external.stamp(path)) for path in libraries])
+        )
 
     def can_help(self, error: CompileError) -> bool:
         return False
 
     def build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> Built:
         stage = snapshot.stage(scratch, after=_exports(kernels) if kernels else "")
-        sources = [*(f"-I{folder}" for folder in stage.include_dirs), "-x", "c++", str(stage.main)]
-        compiling = [*self._compile_flags(), *sources, "-MD", "-MF", "rule.d", "-c", "-o", "kernels.o"]
-        linking = [*self._compile_flags(), "-shared", "kernels.o", *self._link_flags(), "-o", "kernels.so"]
-        for arguments in (compiling, linking):
-            works, log = external.run([*self.command, *arguments], scratch)
-            if not works:
-                raise diagnostics.failure(snapshot.source.name, self._name(), log, stage)
+        headers = self._compile(snapshot, stage, ["-c", "-o", "kernels.o"])
+        # Windows and macOS record a library's name inside it.
+        library = f"./{Path(snapshot.source.name).stem}{self.suffix}"
+        log = self._run(snapshot, stage, ["-shared", "kernels.o", *self._link_flags(), "-o", library])
         linked = {line for line in log.splitlines() if os.path.isabs(line) and not stage.holds(line)}
-        headers = external.outside_headers(stage, "rule.d", self._compiler().include_dirs)
-        return Built((scratch / "kernels.so").read_bytes(), headers | linked)
+        return Built((scratch / library).read_bytes(), headers | linked)
+
+    def _compile(self, snapshot: Snapshot, stage: Stage, output: Sequence[str]) -> set[str]:
+        """Return the headers outside the stage that were read."""
+        sources = [*(f"-I{folder}" for folder in stage.include_dirs), "-x", "c++", str(stage.main)]
+        self._run(snapshot, stage, [*sources, "-MD", "-MF", "rule.d", *output])
+        return external.outside_headers(stage, "rule.d", self._compiler().include_dirs)
+
+    def _run(self, snapshot: Snapshot, stage: Stage, arguments: Sequence[str]) -> str:
+        works, log = external.run([*self.command, *self._compile_flags(), *arguments], stage.root)
+        if not works:
+            raise diagnostics.failure(snapshot.source.name, self._name(), log, stage)
+        return log
 
     def _name(self) -> str:
         return "zig c++" if self._is_zig() else Path(self.command[0]).name
@@ -110,6 +130,18 @@ class CxxRoute:
             if not self._is_zig():  # Its linker knows neither flag. With -t, the others list the files that they read.
                 flags += ["-Wl,-t", "-Wl,-z,defs"]
         return [*flags, *self.options.link_flags, *(f"-l{name}" for name in self.options.libraries)]
+
+
+@dataclass(frozen=True)
+class PreprocessingRoute(CxxRoute):
+    """Gives the source's own text with its macros expanded, which shows the functions that it really defines."""
+
+    def build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> Built:
+        headers = self._compile(snapshot, snapshot.stage(scratch), ["-E", "-o", "expanded.ii"])
+        _, *parts = _LINE_MARKER.split((scratch / "expanded.ii").read_bytes())
+        files, texts = parts[::2], parts[1::2]
+        # The source comes last, so the last marker has its name.
+        return Built(b"".join(text for file, text in zip(files, texts, strict=True) if file == files[-1]), headers)
 
 
 def _exports(kernels: Sequence[str]) -> str:

@@ -23,6 +23,7 @@ _SEARCH_LIST = re.compile(r"#include <\.\.\.> search starts here:\n(.*?)End of s
 
 
 class Identity(NamedTuple):
+    version: str
     text: str
     """Changes with the program, its version and what it predefines, such as the features that -march=native finds."""
     include_dirs: tuple[str, ...]
@@ -70,7 +71,7 @@ def _identify(command: tuple[str, ...], flags: tuple[str, ...], *circumstances: 
     macros = sorted(re.findall(r"^#define .*", report, re.MULTILINE))
     search = _SEARCH_LIST.search(report)
     folders = tuple(os.path.abspath(line.strip()) for line in search[1].splitlines()) if search else ()
-    return Identity(repr((command, circumstances, version, macros)), folders)
+    return Identity(version.partition("\n")[0], repr((command, circumstances, version, macros)), folders)
 
 
 def stamp(path: str | Path) -> str:
@@ -79,7 +80,7 @@ def stamp(path: str | Path) -> str:
         status = os.stat(path)
     except OSError:
         return "absent"
-    return f"{status.st_size} {status.st_mtime_ns}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def outside_headers(stage: Stage, rule_file: str, include_dirs: Iterable[str]) -> set[str]:

@@ -13,7 +13,7 @@ def _from_libcudacxx(name: str) -> str:
 
 
 _C_HEADERS = {
-    "assert": "",  # Built in.
+    "assert": "#ifdef NDEBUG\n#undef assert\n#define assert(condition) ((void)0)\n#endif\n",  # Otherwise built in.
     "float": "#include <gpuops_float.h>\n",
     "inttypes": "#include <gpuops_stdint.h>\n",
     "limits": "#include <cuda/std/climits>\n",
@@ -30,6 +30,8 @@ _STANDARD = {
     **{spelling: text for name, text in _C_HEADERS.items() for spelling in (f"{name}.h", f"c{name}")},
     **{name: _from_libcudacxx(name) for name in ("array", "limits", "tuple", "type_traits", "utility")},
     "algorithm": "#include <gpuops_algorithm.h>\n",
+    # The real one declares the driver's functions, which NVRTC refuses. Kernels include it from habit.
+    "cuda.h": "#include <stdint.h>\n#define CUDA_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)\n",
 }
 _HOST_ONLY = re.compile(
     r"c?(ctype|errno|signal|stdarg)(\.h)?|(unistd|fcntl|dirent|getopt|pthread|memory|sys/\w+)\.h"
@@ -40,13 +42,13 @@ _HOST_LIBRARY = re.compile(
     r"(cublas\w*|cudnn\w*|cusparse\w*|cusolver\w*|cufft\w*|curand|nccl|nvml|nvToolsExt\w*|cuda_profiler_api)\.h"
     r"|(mpi|omp|Python)\.h|(nvtx3|torch|ATen|c10|pybind11|nanobind|tensorflow|xla)(/\w[\w.]*)+"
 )
-# Kernels often get the half types only through such a library's header.
-_HOST_LIBRARY_STAND_IN = "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n"
+# Kernels often get CUDA_VERSION and the half types only through such a library's header.
+_HOST_LIBRARY_STAND_IN = "#include <cuda.h>\n#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n"
 
 
 def standard(included_names: Iterable[str]) -> dict[str, str]:
     """The text of each standard header, by name. The toolkit's own headers include some of C's."""
-    wanted = {*included_names, *(f"{name}.h" for name in _C_HEADERS)}
+    wanted = {*included_names, "cuda.h", *(f"{name}.h" for name in _C_HEADERS)}
     return {name: text for name, text in _STANDARD.items() if name in wanted}
 
 

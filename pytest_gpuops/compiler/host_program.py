@@ -34,13 +34,14 @@ class HostFunction:
 class HostProgram:
     def __init__(self, source: Source, options: BuildOptions) -> None:
         self.source = source
-        route = cxx.CxxRoute(cxx.find_compiler(), options, to_load=True)
-        snapshot = Snapshot(source, options)
-        self._builder = Builder(snapshot, [route], route.identity())
+        command, snapshot = cxx.find_compiler(), Snapshot(source, options)
+        self._builder = Builder(snapshot, [cxx.CxxRoute(command, options, to_load=True)])
+        preprocessor = Builder(snapshot, [cxx.PreprocessingRoute(command, options, to_load=True)])
+        expanded = preprocessor.build([]).content.decode(errors="replace")
         # Headers hold helpers, far more often than kernels. Their functions can still be asked for.
         self._declared = {
             name: overloads
-            for name, overloads in names.declared_functions([source.text]).items()
+            for name, overloads in names.declared_functions([expanded]).items()
             if name != "main" and not any(map(_is_member, overloads))
         }
         likely = [name for name, found in self._declared.items() if len(found) == 1 and not found[0].is_template]
@@ -60,7 +61,7 @@ class HostProgram:
         try:
             built = self._base if qualified in self._base.kernels else self._builder.build([qualified])
         except CompileError as error:
-            raise names.lookup_error(self.source.name, qualified, known, error) from None
+            raise names.lookup_error(self.source.name, name, known, error) from None
         return _function(built, qualified, names.parameter_names(self._declared.get(names.bare(qualified), [])))
 
 

@@ -78,13 +78,14 @@ def unknown(source_name: str, name: str, known: Sequence[str]) -> UnknownName:
 
 def lookup_error(source_name: str, name: str, known: Sequence[str], error: CompileError) -> Exception:
     """Explain why a source that compiles no longer does once it is asked for `name`."""
-    if diagnostics.finds_overloads(error) and name in known:
+    is_listed = qualify(name, known) in known
+    if is_listed and diagnostics.finds_overloads(error):
         return CompileError(
             f"The kernel name {name!r} is overloaded. Choose one by its parameter types, as in "
             f'"{name}(const float*, int)".\n{error}'
         )
     is_known = unqualified(name) in map(unqualified, known)
     is_undefined = diagnostics.blames_a_name(error) and diagnostics.calls_undefined(error, unqualified(name))
-    if (name == bare(name) and name not in known) or (is_undefined and not is_known):
+    if (name == bare(name) and not is_listed) or (is_undefined and not is_known):
         return unknown(source_name, name, known)
     return CompileError(f"Cannot instantiate the kernel {name!r}. {error}")

@@ -13,10 +13,10 @@ _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
 _ARCH = re.compile(r"(?:sm_|compute_)?(\d{1,2})\.?(\d[af]?)")
 # The cache must see which files a build reads, so raw flags that choose them become the options that they spell.
 _FLAG_SPELLINGS = {
-    "include_dirs": ("--include-path", "--system-include", "-isystem", "-iquote", "-I"),
-    "pre_includes": ("--pre-include", "-include"),
-    "defines": ("--define-macro", "-D"),
-    "library_dirs": ("-L",),
+    **dict.fromkeys(("--include-path", "--system-include", "-isystem", "-iquote", "-I"), "include_dirs"),
+    **dict.fromkeys(("--pre-include", "-include"), "pre_includes"),
+    **dict.fromkeys(("--define-macro", "-D"), "defines"),
+    "-L": "library_dirs",
 }
 _OPTION_FILE_FLAGS = ("@", "--options-file", "-optf")
 
@@ -79,15 +79,18 @@ class Defaults(NamedTuple):
     host: BuildOptions = BuildOptions()
 
 
-def _split_off_spelled_options(flags: Iterable[str]) -> tuple[tuple[str, ...], dict[str, list[str]]]:
+def _split_off_spelled_options(flags: Iterable[str]) -> tuple[tuple[str, ...], dict[str, Any]]:
     kept: list[str] = []
-    spelled: dict[str, list[str]] = {}
+    spelled: dict[str, Any] = {}
     remaining = iter(flags)
     for flag in remaining:
-        for name, spellings in _FLAG_SPELLINGS.items():
-            if spelling := next(filter(flag.startswith, spellings), None):
-                spelled.setdefault(name, []).append(flag.removeprefix(spelling).lstrip("= ") or next(remaining, ""))
-                break
+        if spelling := next(filter(flag.startswith, _FLAG_SPELLINGS), None):
+            value = flag.removeprefix(spelling).lstrip("= ") or next(remaining, "")
+            spelled.setdefault(_FLAG_SPELLINGS[spelling], []).append(value)
+        elif (standard := flag.lstrip("-").removeprefix("std=")) in _STANDARDS:
+            spelled["std"] = standard
+        elif re.fullmatch(r"-O[0-3]", flag):  # NVRTC does not know it.
+            spelled["optimize"] = int(flag[-1])
         else:
             kept.append(flag)
             if re.fullmatch(r"-X\w+|--\w+-options", flag):  # What follows is another tool's.

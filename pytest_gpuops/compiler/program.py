@@ -27,7 +27,7 @@ class Program:
     def __init__(self, source: Source, options: BuildOptions, arch: str) -> None:
         self.source = source
         snapshot = Snapshot(source, options)
-        self._builder = Builder(snapshot, routes.cuda_routes(options.compiler, arch), routes.setting(arch))
+        self._builder = Builder(snapshot, routes.cuda_routes(options.compiler, arch), routes.setting())
         self._functions = names.declared_functions(text for text in snapshot.texts() if "__global__" in text)
         self._declared = {
             name: kernels
@@ -57,7 +57,7 @@ class Program:
             try:
                 binary = Binary.from_bytes(self._builder.build([expression]).content)
             except CompileError as error:
-                raise names.lookup_error(self.source.name, qualified, known, error) from None
+                raise names.lookup_error(self.source.name, name, known, error) from None
         symbol = binary.symbols.get(address, "")
         if symbol not in binary.entries:
             raise names.unknown(self.source.name, name, known)

@@ -21,6 +21,7 @@ _NEEDS_MORE_THAN_DECLARATIONS = re.compile(r"not allowed in JIT mode|open source
 class CudaRoute:
     compiler: str
     arch: str
+    with_probe: bool = True
     prelude: bool = False
     """Declare what nvcc does unasked, such as INFINITY. Not at first: code written for NVRTC declares its own."""
     device_only: bool = False
@@ -34,6 +35,9 @@ class CudaRoute:
         return repr((self, landmarks, nvcc.identity() if self.compiler == "nvcc" else None))
 
     def can_help(self, error: CompileError) -> bool:
+        if diagnostics.blames_a_name(error):
+            # The source is fine, but a name such as "sum<int64_t>" may need the prelude.
+            return self.prelude and not self.device_only and "is undefined" in str(error)
         by_nvcc = "does not compile with nvcc" in str(error).partition("\n")[0]
         if self.device_only:
             # nvcc's word is final, unless it stopped at a header that only host code needs.
@@ -41,9 +45,10 @@ class CudaRoute:
         return self.compiler == "nvcc" or not _NEEDS_MORE_THAN_DECLARATIONS.search(str(error))
 
     def build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> Built:
-        expressions = [*map(names.address, kernels), *map(signature.probe_expression, kernels)]
+        probed = kernels if self.with_probe else []
+        expressions = [*map(names.address, kernels), *map(signature.probe_expression, probed)]
         # Without the probe, an error at the end of the file is not blamed on our lines.
-        after = signature.PROBE if kernels else ""
+        after = signature.PROBE if probed else ""
         if kernels and self.compiler == "nvcc":
             after += nvcc.naming_code(expressions)
         edit = DeviceCode(snapshot, kernels).blank_the_rest if self.device_only else str
@@ -65,23 +70,23 @@ class CudaRoute:
         return supplied
 
 
-def cuda_routes(compiler: str, arch: str) -> list[CudaRoute]:
+def cuda_routes(compiler: str, arch: str, *, with_probe: bool = True) -> list[CudaRoute]:
     routes = [
-        CudaRoute("nvrtc", arch),
-        CudaRoute("nvrtc", arch, prelude=True),
-        CudaRoute("nvcc", arch),
-        CudaRoute("nvrtc", arch, prelude=True, device_only=True),
-        CudaRoute("nvcc", arch, device_only=True),
+        CudaRoute("nvrtc", arch, with_probe),
+        CudaRoute("nvrtc", arch, with_probe, prelude=True),
+        CudaRoute("nvcc", arch, with_probe),
+        CudaRoute("nvrtc", arch, with_probe, prelude=True, device_only=True),
+        CudaRoute("nvcc", arch, with_probe, device_only=True),
     ]
     return [route for route in routes if compiler in ("auto", route.compiler)]
 
 
-def setting(arch: str) -> str:
+def setting() -> str:
     """What decides which routes are open."""
     found = None
     with suppress(CompilerMissing):
         found = toolkit.find_nvcc()
-    return repr((CudaRoute("nvrtc", arch).identity(), found, external.environment()))
+    return repr((found, external.environment()))
 
 
 def _with_plain_name(binary: Binary, name: str) -> Binary:

@@ -172,6 +172,7 @@ def _inside(tree: Path, path: Path) -> Path:
 
 def _mirror(path: Path, tree: Path) -> Path:
     """Make the folders and symbolic links on the way to `path`, so that `..` and `#pragma once` work as they would."""
+    path = path.absolute()
     real = Path(path.anchor)
     tree.mkdir(exist_ok=True)
     for part in path.parts[1:]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..compiler import Binary, Defaults, HostProgram, load_program
+from ..errors import CompileError
 from . import dlpack
 from .array import DeviceArray, ShapeLike, as_dtype, as_shape
 from .backend import ALIGNMENT, Backend, Module
@@ -85,15 +86,18 @@ class Device:
     ) -> Kernels:
         """Compile the file at `path`, or the text in `source`, for this device. docs/building.md has the options."""
         __tracebackhide__ = True
-        program = load_program(
-            path,
-            source,
-            options,
-            folder=Path(relative_to or Path.cwd()),
-            defaults=defaults or Defaults(),
-            capability=self.info.compute_capability,
-            emulated=self.info.emulated,
-        )
+        try:
+            program = load_program(
+                path,
+                source,
+                options,
+                folder=Path(relative_to or Path.cwd()),
+                defaults=defaults or Defaults(),
+                capability=self.info.compute_capability,
+                emulated=self.info.emulated,
+            )
+        except CompileError as error:
+            raise error.with_traceback(None) from None  # The log says it all, and our frames would bury it.
         if isinstance(program, HostProgram):
             # A type cannot depend on a file's suffix, and a union would burden everyone who loads CUDA.
             return cast(Kernels, HostKernels(self, program))

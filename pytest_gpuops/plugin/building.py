@@ -71,7 +71,7 @@ def _chosen(config: pytest.Config) -> dict[str, Any]:
     for name in _SETTINGS:
         try:
             value = config.getini(f"gpuops_{name}")
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, pytest.UsageError) as error:
             raise pytest.UsageError(f"gpuops_{name} in the pytest configuration is wrong: {error}") from None
         if value is not None:
             chosen[name] = value
