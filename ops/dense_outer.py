@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_gpuops import DeviceArray, DeviceInfo, Implementation, Kernels, Op, tensor
+from pytest_gpuops import DeviceArray, DeviceInfo, HostKernels, Implementation, Kernels, Op, tensor
 
 from . import cublas
+from .cpu import FLAGS, Array, threads_for
 from .products import THREADS, Products, has_tf32
 from .tiles import KERNELS, blocks_for
 
@@ -116,6 +117,47 @@ def backward(
         products.multiply(hidden_gradient, w1, grad_x, transposed_b=True)
 
 
+def _cpu_sizes(x: Array, w2: Array) -> tuple[int, ...]:
+    """The four sizes, and the number of threads. A multiplication in registers costs a fraction of a write."""
+    (batch, inputs), (width, n) = x.shape, w2.shape
+    return batch, inputs, width, n, threads_for(batch * ((inputs + n) * width // 8 + n * n))
+
+
+def cpu_forward(
+    kernels: HostKernels,
+    device_info: DeviceInfo,
+    variant: str,
+    x: Array,
+    w1: Array,
+    bias: Array,
+    w2: Array,
+    hidden: Array,
+    z: Array,
+    out: Array,
+) -> None:
+    _choose(variant, device_info)  # The CPU has one variant, but a wrong name is still an error.
+    kernels["dense_outer"](x, w1, bias, w2, hidden, z, out, *_cpu_sizes(x, w2))
+
+
+def cpu_backward(
+    kernels: HostKernels,
+    x: Array,
+    w1: Array,
+    w2: Array,
+    hidden: Array,
+    z: Array,
+    grad_out: Array,
+    z_gradient: Array,
+    hidden_gradient: Array,
+    grad_x: Array | None = None,
+    grad_w1: Array | None = None,
+    grad_bias: Array | None = None,
+    grad_w2: Array | None = None,
+) -> None:
+    gradients = z_gradient, hidden_gradient, grad_x, grad_w1, grad_bias, grad_w2
+    kernels["dense_outer_grad"](x, w1, w2, hidden, z, grad_out, *gradients, *_cpu_sizes(x, w2))
+
+
 def _count_parts(batch: int, n: int) -> int:
     """How many blocks share an item's cotangent, so that a small batch fills the card; 0 where one block has it all."""
     parts = min(512 // max(batch, 1), n // 64)
@@ -147,6 +189,7 @@ dense_outer = Op(
     dims={"n": (0, MAX_N)},
     static={"variant": "auto"},
     cuda=Implementation(KERNELS / "dense_outer.cu", forward, backward),
+    cpu=Implementation(KERNELS / "dense_outer.cpp", cpu_forward, cpu_backward, flags=FLAGS),
     reference=reference,
     deterministic=True,
 )

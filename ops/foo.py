@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from pytest_gpuops import DeviceArray, Implementation, Kernels, Op, tensor
+from pytest_gpuops import DeviceArray, HostKernels, Implementation, Kernels, Op, tensor
 
+from .cpu import FLAGS, Array, threads_for
 from .tiles import CUDA_TYPES, FLOATS, KERNELS, PER_THREAD, blocks_for
 
 THREADS = 512
@@ -34,6 +35,14 @@ def backward(
     kernel.launch(blocks_for(a.size, TILE), THREADS, a, b, grad_total, grad_a, grad_b, a.size)
 
 
+def cpu_forward(kernels: HostKernels, a: Array, b: Array, total: Array) -> None:
+    kernels[f"foo_{a.dtype}"](a, b, total, a.size, threads_for(a.size))
+
+
+def cpu_backward(kernels: HostKernels, a: Array, b: Array, grad_total: Array, grad_a: Array, grad_b: Array) -> None:
+    kernels[f"foo_grad_{a.dtype}"](a, b, grad_total, grad_a, grad_b, a.size, threads_for(a.size))
+
+
 foo = Op(
     "foo",
     inputs={"a": tensor("...", FLOATS), "b": tensor("...", FLOATS)},
@@ -41,6 +50,7 @@ foo = Op(
     scratch={"partials": tensor("blocks", "float64")},
     derived={"blocks": lambda a: count_partials(a.size)},
     cuda=Implementation(KERNELS / "foo.cu", forward, backward),
+    cpu=Implementation(KERNELS / "foo.cpp", cpu_forward, cpu_backward, flags=FLAGS),
     reference=lambda a, b: np.sum(a * (b + 1)),
     deterministic=True,
 )
