@@ -15,6 +15,7 @@ from . import (
     memory,
     mma,
     moves,
+    serial_mma,
     warp,
     wmma,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "memory",
     "mma",
     "moves",
+    "serial_mma",
     "warp",
     "wmma",
 ]

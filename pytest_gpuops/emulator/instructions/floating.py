@@ -1,6 +1,6 @@
 """Floating-point arithmetic. An approximate instruction gives the correctly rounded result, or nearly."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from ..ptx.syntax import Type
 from ..translation.code import F32, F64, I64, Code, Value
@@ -56,20 +56,22 @@ def float_operands(op: Operation, kind: Type, count: int, *, flushes: bool) -> I
         yield tuple(to_float(code, flush_denormal(code, part, name) if flushes else part, name) for part in parts)
 
 
-def _apply(op: Operation, kind: Type, count: int, compute: _Compute, *, flushes: bool) -> None:
+def _apply(
+    op: Operation, kind: Type, count: int, compute: _Compute, *, flushes: bool, clamp: _Compute | None = None
+) -> None:
     code, name = op.code, element_name(kind)
 
-    def evaluate(operands: Iterable[Value]) -> Value:
-        result = compute(code, *operands)
-        return narrowed(code, result, name) if kind.name in HALVES else result
+    def fitted(value: Value) -> Value:
+        return narrowed(code, value, name) if kind.name in HALVES else value
 
     results = []
     for operands in float_operands(op, kind, count, flushes=flushes):
-        result = evaluate(operands)
+        result = compute(code, *operands)
+        result = fitted(clamp(code, result) if clamp else result)
         if flushes and op.opcode in _PROPORTIONAL:
             places = _PROPORTIONAL[op.opcode]
             doubled = [code.fadd(value, value) if place in places else value for place, value in enumerate(operands)]
-            result = _flushed_by_twice(code, result, evaluate(doubled), name)
+            result = _flushed_by_twice(code, result, fitted(compute(code, *doubled)), name)
         elif flushes:
             result = flush_denormal(code, result, name)
         results.append(canonical(code, result) if name == "f32" and op.shows_nan_bits() else result)
@@ -80,7 +82,7 @@ def _flushed_by_twice(code: Code, result: Value, twice: Value, name: str) -> Val
     """A GPU flushes what is too small at full precision, even if as a denormal it would round up to a normal number."""
     layout, bits = FORMATS[name], code.bits_of(result)
     upper_exponent_bits = layout.largest + 1 - (1 << layout.fraction_bits)
-    is_normal = code.nonzero(code.and_(code.or_(bits, code.bits_of(twice)), bits.type(upper_exponent_bits)))
+    is_normal = code.nonzero(code.and_(code.bits_of(twice), bits.type(upper_exponent_bits)))
     return code.bitcast(code.select(is_normal, bits, code.and_(bits, bits.type(layout.sign))), result.type)
 
 
@@ -112,12 +114,7 @@ def arithmetic(op: Operation) -> None:
     kind = op.take_type()
     rounded = _rounded(op, kind, op.take(*ROUNDINGS))
     clamp = saturated if op.flag("sat") else rectified if op.opcode == "fma" and op.flag("relu") else None
-
-    def compute(code: Code, *operands: Value) -> Value:
-        result = rounded(code, *operands)
-        return clamp(code, result) if clamp else result
-
-    _apply(op, kind, _FUNCTIONS[op.opcode][0], compute, flushes=op.flag("ftz"))
+    _apply(op, kind, _FUNCTIONS[op.opcode][0], rounded, flushes=op.flag("ftz"), clamp=clamp)
 
 
 @instruction("div", "rcp", "sqrt", types=FLOATS)

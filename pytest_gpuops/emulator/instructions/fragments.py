@@ -5,12 +5,14 @@ Lanes 4 i to 4 i + 3 hold line i of a tile, each a run of neighbouring elements.
 register. A run of the sum is two elements, so it fills two registers unless they are halves.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..ptx.syntax import Type
+from ..runtime.layout import layout
 from ..translation.operation import Operation
+from ..translation.thread_operation import Board, ThreadOperation, Tracked
 
 
 class Shape(NamedTuple):
@@ -31,6 +33,16 @@ def take_shape(op: Operation, shapes: Iterable[Shape]) -> Shape:
     return by_name[op.require(*by_name)]
 
 
+def meet_in_order(op: ThreadOperation, words: Sequence[Tracked]) -> Board:
+    """Exchange words, and order memory as __syncwarp does: a warp makes a matrix's accesses as one."""
+    op.meet(layout.ORDERED_EXCHANGE, words, members=None)
+    return Board(op.code, op.thread)
+
+
+def register_bits(kind: Type) -> int:
+    return max(kind.bits, 32)
+
+
 @dataclass(frozen=True)
 class Fragment:
     kind: Type
@@ -39,12 +51,12 @@ class Fragment:
 
     @property
     def registers(self) -> int:
-        return len(self.tiles) * self.run * self.kind.bits // 32
+        return len(self.tiles) * self.run * self.kind.bits // register_bits(self.kind)
 
 
 def left_fragment(shape: Shape, kind: Type) -> Fragment:
     """Each 16 rows come whole, and in them the tiles go down first."""
-    run = 32 // kind.bits
+    run = register_bits(kind) // kind.bits
     pair = min(shape.m // 8, 2)
     tiles = [
         Tile(first + lower, along)
@@ -56,7 +68,7 @@ def left_fragment(shape: Shape, kind: Type) -> Fragment:
 
 
 def right_fragment(shape: Shape, kind: Type) -> Fragment:
-    run = 32 // kind.bits
+    run = register_bits(kind) // kind.bits
     tiles = [Tile(across, along) for across in range(shape.n // 8) for along in range(shape.k // (4 * run))]
     return Fragment(kind, run, tiles)
 

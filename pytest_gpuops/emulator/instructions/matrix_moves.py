@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from ..ptx.syntax import Operand
 from ..translation.code import I32, Code, Value
-from ..translation.shadows import exact
 from ..translation.thread_operation import Board, ThreadOperation, Tracked
-from .mma import join, meet_in_order, split
+from .fragments import meet_in_order
+from .pieces import half_of, join
 from .registry import thread_instruction
 
 # Given a row and the number of a pair of elements in it, gives that pair.
@@ -22,21 +22,13 @@ def _take_count(op: ThreadOperation) -> int:
     return int(op.require("x1", "x2", "x4")[1:])
 
 
-def _half(code: Code, word: Tracked, column: Value) -> Tracked:
-    """The element in an even or an odd column."""
-    is_odd = code.nonzero(code.and_(column, I32(1)))
-    low, high = split(code, word, 2)
-    shadow = code.select(is_odd, high.shadow.bytes(code, 16), low.shadow.bytes(code, 16))
-    return Tracked(code.select(is_odd, high.value, low.value), exact(shadow))
-
-
 def _pair(code: Code, read: _Reader, row: Value, pair: Value, *, transposed: bool) -> Tracked:
     """Elements 2 `pair` and 2 `pair` + 1 of a row of the matrix, or of its transpose."""
     if not transposed:
         return read(row, pair)
     first = code.shl(pair, I32(1))
     words = [read(source_row, code.lshr(row, I32(1))) for source_row in (first, code.add(first, I32(1)))]
-    return join(code, [_half(code, word, row) for word in words])
+    return join(code, [half_of(code, word, row) for word in words])
 
 
 def _in_registers(code: Code, board: Board, matrix: int | Value) -> _Reader:

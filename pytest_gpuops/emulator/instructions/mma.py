@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from ..ptx.syntax import TYPES, Operand, Type
 from ..runtime.layout import layout
-from ..translation.code import F32, I64, Code
-from ..translation.shadows import exact
+from ..translation.code import F32, I64
 from ..translation.thread_operation import Board, ThreadOperation, Tracked
 from .formats import narrowed, to_float
 from .fragments import Fragment, Shape, left_fragment, right_fragment, sum_fragment, take_shape
+from .pieces import join, split
 from .registry import thread_instruction
 
 _BYTE_SHAPES = {Shape(8, 8, 16), Shape(16, 8, 16), Shape(16, 8, 32)}
@@ -20,6 +20,7 @@ _SHAPES = {
     "s8": _BYTE_SHAPES,
     "u8": _BYTE_SHAPES,
 }
+SUMS = ("f16", "f32", "s32")
 SUM_TYPES = {"f16": ("f16", "f32"), "bf16": ("f32",), "tf32": ("f32",), "s8": ("s32",), "u8": ("s32",)}
 
 
@@ -28,11 +29,11 @@ class Matrix(NamedTuple):
     registers: Sequence[Operand]
 
 
-@thread_instruction("mma.sync")
+@thread_instruction("mma.sync", types=SUMS)
 def mma(op: ThreadOperation) -> None:
     for modifier in ("aligned", "row", "col"):
         op.require(modifier)
-    result, left = op.take_type(("f16", "f32", "s32")), op.take_type(_SHAPES)
+    result, left = op.take_type(SUMS), op.take_type(_SHAPES)
     shape = take_shape(op, _SHAPES[left.name])
     right = op.take_type(("s8", "u8") if left.bits == 8 else [left.name])
     start = op.take_type([result.name])
@@ -81,23 +82,6 @@ def multiply(
         op.write(register, value, shadow=shadow)
 
 
-def meet_in_order(op: ThreadOperation, words: Sequence[Tracked]) -> Board:
-    """Exchange words, and order memory as __syncwarp does: a warp makes a matrix's accesses as one."""
-    op.meet(layout.ORDERED_EXCHANGE, words, members=None)
-    return Board(op.code, op.thread)
-
-
 def _line_by_line(op: ThreadOperation, fragment: Fragment, matrix: Matrix) -> list[Tracked]:
     registers = dict(zip(fragment.tiles, matrix.registers, strict=False))
     return [op.tracked(registers[tile], 32) for tile in sorted(registers)]
-
-
-def split(code: Code, whole: Tracked, count: int) -> list[Tracked]:
-    """Cut a value and its shadow into equal parts, the lowest first."""
-    shadows = code.split(whole.shadow.bytes(code, whole.value.type.width), count)
-    return list(map(Tracked, code.split(whole.value, count), map(exact, shadows)))
-
-
-def join(code: Code, parts: Sequence[Tracked]) -> Tracked:
-    shadows = [part.shadow.bytes(code, part.value.type.width) for part in parts]
-    return Tracked(code.join([part.value for part in parts]), exact(code.join(shadows)))

@@ -1,7 +1,7 @@
 """Finds the handler for an instruction."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Generic, TypeVar
 
 from ..ptx.syntax import TYPES
@@ -35,6 +35,11 @@ class Registry(Generic[_Op]):
             return handler
 
         return register
+
+    def names(self) -> Iterator[tuple[str, Collection[str] | None]]:
+        """Each registered name, with its types."""
+        for opcode, entries in self._entries.items():
+            yield from ((".".join((opcode, *prefix)), types) for prefix, types, _ in entries)
 
     def find(self, op: Operation) -> Handler[_Op] | None:
         modifiers = list(op.instruction.modifiers)

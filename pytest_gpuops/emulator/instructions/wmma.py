@@ -7,13 +7,23 @@ from ..ptx.syntax import TYPES, Type
 from ..runtime.layout import layout
 from ..translation.code import I32, I64, VOID, Value
 from ..translation.operation import U32
-from ..translation.thread_operation import ThreadOperation, Tracked
-from .fragments import Fragment, Shape, left_fragment, right_fragment, sum_fragment, take_shape
-from .mma import SUM_TYPES, Matrix, join, meet_in_order, multiply, split
+from ..translation.thread_operation import ThreadOperation
+from .fragments import (
+    Fragment,
+    Shape,
+    left_fragment,
+    meet_in_order,
+    register_bits,
+    right_fragment,
+    sum_fragment,
+    take_shape,
+)
+from .mma import SUM_TYPES, SUMS, Matrix, multiply
+from .pieces import regrouped
 from .registry import thread_instruction
 
-_SHAPES = (Shape(16, 16, 16), Shape(32, 8, 16), Shape(8, 32, 16))
-_TF32_SHAPE = Shape(16, 16, 8)
+_SHAPES = (Shape(16, 16, 16), Shape(32, 8, 16), Shape(8, 32, 16), Shape(16, 16, 8), Shape(8, 8, 4))
+_SUMS = (*SUMS, "f64")
 _TF32_STEP = 4
 _HALF_REGISTERS = 8  # in any f16 factor, which repeats itself to fill them
 _ALIGNMENT = 16  # of each row or column, unless a lane holds fewer bytes
@@ -40,17 +50,17 @@ class _Product(NamedTuple):
 def _take_product(op: ThreadOperation) -> _Product:
     op.require("sync")
     op.require("aligned")
-    shape = take_shape(op, (*_SHAPES, _TF32_SHAPE))
+    shape = take_shape(op, _SHAPES)
     return _Product(Shape(shape.n, shape.m, shape.k), True) if shape.m < shape.n else _Product(shape, False)
 
 
-@thread_instruction("wmma.mma")
+@thread_instruction("wmma.mma", types=SUMS)
 def multiply_fragments(op: ThreadOperation) -> None:
     product = _take_product(op)
     for _ in "ab":
         op.require("row", "col")  # the fragments are the same either way
     names_factors = sum(modifier in TYPES for modifier in op.instruction.modifiers) > 2
-    result = op.take_type(("f16", "f32", "s32"))
+    result = op.take_type(SUMS)
     a, b = (op.take_type(SUM_TYPES) if names_factors else TYPES["f16"] for _ in "ab")
     kinds = {"d": result, "a": a, "b": b, "c": op.take_type(SUM_TYPES[a.name])}
     d, left, right, c = (
@@ -71,6 +81,7 @@ class _Transfer:
         self.space = op.take_space()
         self.fragment = fragment = product.fragment(matrix, op.take_type(types))
         self.registers = product.registers(matrix, fragment.kind)
+        self.register_bits = register_bits(fragment.kind)
         self._runs_are_whole = (op.require("row", "col") == "row") == product.has_lines_as_rows(matrix)
         self.access_bits = fragment.kind.bits * (fragment.run if self._runs_are_whole else 1)
 
@@ -79,7 +90,7 @@ class _Transfer:
         op, code, fragment = self._op, self._op.code, self.fragment
         start, pitch, size = op.address(position, self.space), self._pitch(), I64(fragment.kind.size)
         access = code.or_(code.shl(op.site, I32(layout.SITE_SHIFT)), I32(flags))
-        alignment = I32(min(4 * self.registers, _ALIGNMENT))
+        alignment = I32(min(self.registers * self.register_bits // 8, _ALIGNMENT))
         for line in (start, code.add(start, pitch)):
             code.external("gpuops_require_aligned", VOID, op.thread, line, alignment, access)
         across, along = (pitch, size) if self._runs_are_whole else (size, pitch)
@@ -102,35 +113,26 @@ class _Transfer:
         return I64(elements * fragment.kind.size)
 
 
-def _regrouped(op: ThreadOperation, parts: list[Tracked], bits: int) -> list[Tracked]:
-    """The same bits in pieces of another size."""
-    given = parts[0].value.type.width
-    if given >= bits:
-        return [piece for part in parts for piece in split(op.code, part, given // bits)]
-    count = bits // given
-    return [join(op.code, parts[first : first + count]) for first in range(0, len(parts), count)]
-
-
 @thread_instruction("wmma.load")
 def load_fragment(op: ThreadOperation) -> None:
     matrix = op.require("a", "b", "c")
-    transfer = _Transfer(op, matrix, ("f16", "f32", "s32") if matrix == "c" else tuple(SUM_TYPES))
+    transfer = _Transfer(op, matrix, _SUMS if matrix == "c" else (*SUM_TYPES, "f64"))
     meet_in_order(op, [])
     addresses = transfer.addresses(1, layout.READS)
-    words = _regrouped(op, [op.load(address, transfer.space, transfer.access_bits)[0] for address in addresses], 32)
+    words = regrouped(op.code, [op.load(address, transfer.space, transfer.access_bits)[0] for address in addresses], 32)
     board, lane = meet_in_order(op, words), op.lane
-    words = [board.word(lane, index) for index in range(len(words))]
+    values = regrouped(op.code, [board.word(lane, index) for index in range(len(words))], transfer.register_bits)
     for place, register in enumerate(op.items(0, transfer.registers)):
-        value, shadow = words[place % len(words)]
+        value, shadow = values[place % len(values)]
         op.write(register, value, shadow=shadow)
 
 
 @thread_instruction("wmma.store.d")
 def store_fragment(op: ThreadOperation) -> None:
-    transfer = _Transfer(op, "d", ("f16", "f32", "s32"))
+    transfer = _Transfer(op, "d", _SUMS)
     meet_in_order(op, [])
-    words = [op.tracked(register, 32) for register in op.items(1, transfer.registers)]
-    parts = _regrouped(op, words, transfer.access_bits)
+    values = [op.tracked(register, transfer.register_bits) for register in op.items(1, transfer.registers)]
+    parts = regrouped(op.code, values, transfer.access_bits)
     for address, part in zip(transfer.addresses(0, layout.WRITES), parts, strict=True):
         op.store(address, transfer.space, [part])
     meet_in_order(op, [])
