@@ -57,7 +57,12 @@ class Adapter:
     def testing(self, arrays: Sequence[Array], seed: int) -> Iterator[None]:
         has_x64 = jax.config.jax_enable_x64 or any(array.itemsize == 8 for array in arrays)
         with jax.default_device(self._device), jax.enable_x64(has_x64):
-            yield
+            try:
+                yield
+            except jax.errors.JaxRuntimeError:
+                # JAX keeps the outcome of the last callback, and would print a failed one again at exit.
+                jax.jit(lambda: jax.debug.callback(lambda: None))()
+                raise
 
     @contextmanager
     def exactly(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ import torch
 
 from ..devices import poison
 from ..errors import Unsupported
-from ..frameworks.torch_eager import numpy_dtype, torch_dtype
+from ..frameworks.torch_eager import contiguous_strides, numpy_dtype, torch_dtype
 from .formats import Array, DType, is_float
 from .framework_adapter import Function, NoGradient, Pullback, Tensor, no_gpu_message, says_no_gradient
 
@@ -106,7 +106,7 @@ class Adapter:
     def upload(self, array: Array, *, offset: int = 0, strides: np.random.Generator | None = None) -> Tensor:
         if self._is_reference:
             return self._flat_copy(array).reshape(array.shape)
-        steps = _contiguous(array.shape) if strides is None else _strided(array.shape, strides)
+        steps = contiguous_strides(array.shape) if strides is None else _strided(array.shape, strides)
         extent = sum((size - 1) * step for size, step in zip(array.shape, steps, strict=True)) + 1 if array.size else 0
         start = _MARGIN_BYTES // array.itemsize + offset
         # NaNs lie around and between the elements, so that a stray read spoils the result. Stray indices stay harmless.
@@ -167,18 +167,11 @@ def _view(buffer: Array, shape: Sequence[int], steps: Sequence[int], start: int)
     return np.ndarray(shape, buffer.dtype, buffer, start * buffer.itemsize, [step * buffer.itemsize for step in steps])
 
 
-def _contiguous(shape: Sequence[int], innermost: int = 1) -> list[int]:
-    steps = [innermost]
-    for size in reversed(shape[1:]):
-        steps.insert(0, steps[0] * max(size, 1))
-    return steps[: len(shape)]
-
-
-def _strided(shape: Sequence[int], rng: np.random.Generator) -> list[int]:
+def _strided(shape: Sequence[int], rng: np.random.Generator) -> tuple[int, ...]:
     """Transposed, every other element, or with padded rows: each fools another kind of kernel."""
     layout = rng.integers(3) if len(shape) > 1 else 0
     if layout == 0:
-        return _contiguous(shape, innermost=2)
+        return contiguous_strides(shape, innermost=2)
     if layout == 1:
-        return _contiguous(shape[::-1])[::-1]
-    return _contiguous([*shape[:-1], shape[-1] + 16])
+        return contiguous_strides(shape[::-1])[::-1]
+    return contiguous_strides([*shape[:-1], shape[-1] + 16])

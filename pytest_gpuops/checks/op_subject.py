@@ -87,7 +87,7 @@ class _Calls:
         job = Job(Plan(definition, inputs, self.declaration.static), stage, self.runner)
         # A caller's arrays may be unaligned, but those that a framework allocates for us never are.
         with device.checking(offset=0):
-            made = [device.empty(*spec) for spec in job.specs[len(stage.reads) :]]
+            made = [device.empty(*spec) for spec in job.made]
         operands = [*(arrays[name] for name in stage.reads), *made]
         if isinstance(self.runner, CpuRunner):
             job.run_at([array.memory.export() + array.start for array in operands], None)

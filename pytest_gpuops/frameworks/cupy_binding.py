@@ -20,7 +20,7 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
     plan = plan_for(definition, tuple(Spec(array.shape, array.dtype) for array in arrays), static)
     with arrays[0].device as gpu:
         reads = [array if array.flags.c_contiguous else array.copy(order="C") for array in arrays]
-        made = [cupy.empty(*spec) for spec in plan.specs(stage.writes + stage.scratch)]
         job = job_for(plan, stage, runner_at(definition, gpu.id))
+        made = [cupy.empty(*spec) for spec in job.made]
         job.run_at([array.data.ptr for array in reads + made], cupy.cuda.get_current_stream().ptr)
     return made[: len(stage.writes)]

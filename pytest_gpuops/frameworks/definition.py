@@ -27,10 +27,6 @@ class Stage:
     scratch: tuple[str, ...]
 
     @property
-    def arrays(self) -> tuple[str, ...]:
-        return self.reads + self.writes + self.scratch
-
-    @property
     def is_elementwise(self) -> bool:
         """Can a whole batch run as one larger array?"""
         return self.definition.elementwise and self.definition.all_one_shape(self.reads + self.writes)
@@ -41,8 +37,7 @@ class Stage:
         own = schema.outputs + schema.saved if direction == "forward" else tuple(schema.gradients)
         cleared = [name for name in own + schema.scratch if name in zeroed and name in asked]
         # What only the other implementation saves still becomes an array of the framework's.
-        unfilled = [name for name in own if name not in asked]
-        return [name for name in cleared + unfilled if name in self.arrays]
+        return cleared + [name for name in own if name not in asked]
 
 
 class Definition:

@@ -17,6 +17,7 @@ def call(definition: Definition, arrays: tuple[DeviceArray, ...], static: tuple[
     definition.schema.require_one_place([array.device for array in arrays])
     device, stage = arrays[0].device, definition.inference
     plan = plan_for(definition, tuple(Spec(array.shape, array.dtype) for array in arrays), static)
-    made = [device.empty(*spec) for spec in plan.specs(stage.writes + stage.scratch)]
-    job_for(plan, stage, device_runner(definition, device)).run([*arrays, *made], device.backend.stream)
+    job = job_for(plan, stage, device_runner(definition, device))
+    made = [device.empty(*spec) for spec in job.made]
+    job.run([*arrays, *made], device.backend.stream)
     return made[: len(stage.writes)]

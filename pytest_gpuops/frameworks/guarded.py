@@ -23,9 +23,9 @@ def run(job: "Job", arrays: Sequence[Any], stream: int | None) -> None:
     outer = job.runner.enter(stream)
     try:
         copy = _DeviceCopy if isinstance(arrays[0], DeviceArray) else _HostCopy
-        copies = [copy(array, filled=name in stage.reads) for name, array in zip(stage.arrays, arrays, strict=True)]
+        copies = [copy(array, filled=name in stage.reads) for name, array in zip(job.names, arrays, strict=True)]
         job.run([each.array for each in copies], stream)
-        for name, each in zip(stage.arrays, copies, strict=True):
+        for name, each in zip(job.names, copies, strict=True):
             _inspect(job, name, each)
             if name in stage.writes:
                 each.copy_back()

@@ -139,7 +139,7 @@ def _callback(plan: Plan, stage: Stage) -> StageFunction:
         job.run_at(pointers, context.stream if on_gpu else None)
 
     # Scratch memory is one more result, so that XLA plans for it and frees it in stream order.
-    results = [_stored(plan, stage, name) for name in stage.writes + stage.scratch]
+    results = [_stored(plan, stage, name) for name in plan.made(stage)]
     callback = buffer_callback(launch, results, vmap_method="sequential")
     return lambda *reads: callback(*reads)[: len(stage.writes)]
 

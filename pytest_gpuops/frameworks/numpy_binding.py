@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .definition import Definition, Stage
-from .plan import Plan, job_for, plan_for
+from .definition import Definition
+from .plan import job_for, plan_for
 from .runners import HOST, runner_at
 from .schema import Schema, Spec, Static
 
@@ -19,15 +19,11 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
     given = dict(zip(schema.inputs, arrays, strict=True))
     inputs = [_as_array(schema, name, given) for name in given]
     plan = plan_for(definition, tuple(Spec(array.shape, array.dtype) for array in inputs), static)
-    return run(plan, definition.inference, inputs)
-
-
-def run(plan: Plan, stage: Stage, reads: Sequence[Any]) -> list[Any]:
-    __tracebackhide__ = True
-    reads = [array if array.flags.c_contiguous and array.flags.aligned else array.copy() for array in reads]
-    made = [np.empty(*spec) for spec in plan.specs(stage.writes + stage.scratch)]
-    job_for(plan, stage, runner_at(plan.definition, HOST)).run_at([array.ctypes.data for array in reads + made], None)
-    return made[: len(stage.writes)]
+    job = job_for(plan, definition.inference, runner_at(definition, HOST))
+    reads = [array if array.flags.c_contiguous and array.flags.aligned else array.copy() for array in inputs]
+    made = [np.empty(*spec) for spec in job.made]
+    job.run_at([array.ctypes.data for array in reads + made], None)
+    return made[: len(schema.outputs)]
 
 
 def _as_array(schema: Schema, name: str, given: dict[str, Any]) -> Any:

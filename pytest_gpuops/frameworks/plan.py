@@ -1,7 +1,8 @@
 """A call whose shapes have been validated, and its stages made ready to run. Both are cached for speed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from .definition import Definition, Stage
@@ -23,6 +24,10 @@ class Plan:
     def specs(self, names: Sequence[str]) -> list[Spec]:
         return [self.values[name] for name in names]
 
+    def made(self, stage: Stage) -> list[str]:
+        """The arrays that a binding allocates. Empty scratch is left out, since even that takes time."""
+        return [*stage.writes, *(name for name in stage.scratch if self.values[name].size)]
+
     def folded(self, batch: int) -> "Plan | None":
         """An elementwise op on a whole batch, joined along the first axis. None if its limits forbid that."""
         shape = self.inputs[0].shape
@@ -37,36 +42,37 @@ plan_for = lru_cache(CALLS_KEPT)(Plan)
 
 
 class Job:
-    """One stage of a plan, on one device. Its arrays come in the order of `Stage.arrays`."""
+    """One stage of a plan, on one device. Its arrays are those that it reads, then those that are made for it."""
 
     def __init__(self, plan: Plan, stage: Stage, runner: Runner) -> None:
         self.stage = stage
         self.runner = runner
-        self.specs = plan.specs(stage.arrays)
-        self._device = runner.device
-        self._wrappers = [runner.wrapper(spec) for spec in self.specs]
+        self.names = [*stage.reads, *plan.made(stage)]
+        self.made = plan.specs(plan.made(stage))
+        self._wrap = runner.wrapper(plan.specs(self.names))
         schema = plan.definition.schema
-        constants = {name: plan.values[name] for name in (*schema.sizes, *schema.static)}
+        empty = [name for name in stage.scratch if name not in self.names]
+        constants = dict(zip(empty, runner.wrapper(plan.specs(empty))([0] * len(empty)), strict=True))
+        constants.update({name: plan.values[name] for name in (*schema.sizes, *schema.static)})
         constants.update(kernels=runner.kernels, device_info=runner.device.info)
         self._constants = [*constants.values(), None]
-        places = {name: place for place, name in enumerate((*stage.arrays, "stream", *constants))}
+        places = {name: place for place, name in enumerate((*self.names, "stream", *constants))}
         self._calls = []
         for direction in stage.directions:
             launcher = runner.implementation.launchers[direction]
-            picks = [places.get(name, len(places)) for name in launcher.names]
-            cleared = [places[name] for name in stage.cleared_before(direction, launcher.names)]
-            self._calls.append((launcher.function, picks, cleared))
+            pick = _picker([places.get(name, len(places)) for name in launcher.names])
+            cleared = [places[name] for name in stage.cleared_before(direction, launcher.names) if name in self.names]
+            self._calls.append((launcher.function, pick, cleared))
 
     def run_at(self, pointers: Sequence[int], stream: int | None) -> None:
         """Run on a framework's memory."""
         __tracebackhide__ = True
-        arrays = [wrap(pointer) for wrap, pointer in zip(self._wrappers, pointers)]  # noqa: B905  (strict= is slow)
-        if self._device.is_checking:
+        if self.runner.device.is_checking:
             from . import guarded  # Outside checks, a GPU needs no emulator.
 
-            guarded.run(self, arrays, stream)
+            guarded.run(self, self._wrap(pointers), stream)
         else:
-            self.run(arrays, stream)
+            self.run(self._wrap(pointers), stream)
 
     def run(self, arrays: Sequence[Any], stream: int | None) -> None:
         __tracebackhide__ = True
@@ -74,16 +80,21 @@ class Job:
         values = [*arrays, stream, *self._constants]
         outer = runner.enter(stream)
         try:
-            for function, picks, cleared in self._calls:
+            for function, pick, cleared in self._calls:
                 for place in cleared:
                     runner.clear(arrays[place])
-                if function(*[values[place] for place in picks]) is not None:
+                if function(*pick(values)) is not None:
                     raise TypeError(
                         f"{self.stage.definition.name}: {function!r} returned a value. "
                         "It must fill the arrays that it is given, and return nothing."
                     )
         finally:
             runner.leave(outer)
+
+
+def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Any]:
+    """Picks a sequence of items, even if that is one item."""
+    return itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
 
 
 job_for = lru_cache(CALLS_KEPT)(Job)

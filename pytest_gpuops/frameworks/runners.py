@@ -1,9 +1,8 @@
 """An implementation, loaded where it runs. Knows how to show raw memory to the user's functions."""
 
-import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -15,6 +14,8 @@ from ..errors import CompilerMissing
 from .definition import Definition
 from .implementation import Implementation
 from .schema import Spec
+
+Wrapper = Callable[[Sequence[int]], list[Any]]
 
 HOST = -1
 """Stands for host memory where a GPU's index is expected."""
@@ -32,8 +33,8 @@ class Runner(ABC):
         self.kernels: Any = None if source is None else device.load_kernels(source, **implementation.options)
 
     @abstractmethod
-    def wrapper(self, spec: Spec) -> Callable[[int], Any]:
-        """Return a function that makes an array of a pointer. The caller keeps the memory alive."""
+    def wrapper(self, specs: Sequence[Spec]) -> Wrapper:
+        """Return a function that makes arrays of pointers. The caller keeps the memory alive."""
 
     @abstractmethod
     def clear(self, array: Any) -> None: ...
@@ -47,10 +48,13 @@ class Runner(ABC):
 
 
 class _OnDevice(Runner):
-    def wrapper(self, spec: Spec) -> Callable[[int], DeviceArray]:
-        device, borrow, (shape, dtype) = self.device, self.device.backend.borrow, spec
-        nbytes = math.prod(shape) * dtype.itemsize
-        return lambda pointer: DeviceArray(device, borrow(pointer, nbytes, None), shape, dtype)
+    def wrapper(self, specs: Sequence[Spec]) -> Wrapper:
+        device, borrow = self.device, self.device.backend.borrow
+        layouts = [(place, spec.size * spec.dtype.itemsize, *spec) for place, spec in enumerate(specs)]
+        return lambda pointers: [
+            DeviceArray(device, borrow(pointers[place], nbytes, None), shape, dtype)
+            for place, nbytes, shape, dtype in layouts
+        ]
 
     def clear(self, array: DeviceArray) -> None:
         array.memory.clear()
@@ -79,9 +83,12 @@ class GpuRunner(_OnDevice):
 
 
 class CpuRunner(Runner):
-    def wrapper(self, spec: Spec) -> Callable[[int], Any]:
-        same_size = f"V{spec.dtype.itemsize}"  # The array interface cannot spell bfloat16.
-        return lambda pointer: dlpack.describe_as_host_array(pointer, spec.shape, same_size, None).view(spec.dtype)
+    def wrapper(self, specs: Sequence[Spec]) -> Wrapper:
+        # As opaque elements first, since the array interface cannot spell bfloat16.
+        return lambda pointers: [
+            dlpack.describe_as_host_array(pointer, shape, f"V{dtype.itemsize}", None).view(dtype)
+            for pointer, (shape, dtype) in zip(pointers, specs, strict=True)
+        ]
 
     def clear(self, array: np.ndarray[Any, Any]) -> None:
         array.fill(0)

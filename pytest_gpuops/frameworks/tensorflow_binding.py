@@ -112,8 +112,9 @@ def _launch(plan: Plan, stage: Stage, reads: Sequence[Tensor]) -> list[Tensor]:
     capsules = [tf.experimental.dlpack.to_dlpack(tensor) for tensor in reads]
     places = [gpu_of(dlpack.read(capsule).device) for capsule in capsules]
     gpu = max(places)
+    job = job_for(plan, stage, runner_at(plan.definition, gpu))
     with tf.device("CPU:0" if gpu == HOST else f"GPU:{gpu}"):
-        made = [_empty(spec) for spec in plan.specs(stage.writes + stage.scratch)]
+        made = [_empty(spec) for spec in job.made]
         # TensorFlow may leave a small cotangent or a constant on the host.
         capsules = [
             capsule if place == gpu else tf.experimental.dlpack.to_dlpack(tf.identity(tensor))
@@ -121,13 +122,12 @@ def _launch(plan: Plan, stage: Stage, reads: Sequence[Tensor]) -> list[Tensor]:
         ]
     capsules += map(tf.experimental.dlpack.to_dlpack, made)
     views = [dlpack.read(capsule) for capsule in capsules]
-    for name, view in zip(stage.arrays, views, strict=True):
+    for name, view in zip(job.names, views, strict=True):
         if gpu_of(view.device) != gpu:
             raise ValueError(f"{plan.definition.name}: TensorFlow keeps {name} away from GPU {gpu}, where the op runs.")
-    runner = runner_at(plan.definition, gpu)
-    job_for(plan, stage, runner).run_at([view.pointer for view in views], runner.device.backend.stream)
+    job.run_at([view.pointer for view in views], job.runner.device.backend.stream)
     # TensorFlow does not show its stream, so nothing of ours may still be running when it goes on.
-    runner.device.synchronize()
+    job.runner.device.synchronize()
     return made[: len(stage.writes)]
 
 

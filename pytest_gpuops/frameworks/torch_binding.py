@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from .definition import Definition, Stage
+from .plan import CALLS_KEPT
 from .schema import Static
-from .torch_eager import Eager, Tensor, eager_for
-from .torch_operators import Call, operator_for
+from .torch_eager import Call, Eager, Tensor, describe, eager_for, torch_dtype
+from .torch_operators import operator_for
 
 KIND = "a PyTorch tensor"
 
@@ -21,16 +22,18 @@ _dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_included = torch._C._dispatch_tls_is_dispatch_key_included
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 _jit_trace = torch._C._get_tracing_state
+_has_storage = torch._C._has_storage
+_any_requires_grad = torch._C._any_requires_grad
 
 
 def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, ...]) -> Sequence[Any]:
     __tracebackhide__ = True
-    needs_gradient = torch.is_grad_enabled() and torch._C._any_requires_grad(*arrays)
+    needs_gradient = _any_requires_grad(*arrays) and torch.is_grad_enabled()
     if _can_run_directly(arrays):
-        eager = eager_for(definition, static, *[(tensor.shape, tensor.dtype, tensor.device) for tensor in arrays])
+        eager = eager_for(definition, static, *map(describe, arrays))
         if not needs_gradient:
             return eager.run(definition.inference, arrays)
-        results = _EagerOp.apply(_Node(definition, definition.training, static, eager), *arrays)
+        results = _EagerOp.apply(_eager_node(eager), *arrays)
     elif _jit_trace():
         result = public_operator(definition)(*arrays, *static)
         results = result if isinstance(result, tuple) else (result,)
@@ -38,7 +41,7 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
         _refuse_sparse(definition, arrays)
         # Under a transform, requires_grad does not tell whether a gradient will be taken.
         saves = not definition.recomputes_in_batches if _is_transformed() else needs_gradient
-        node = _Node(definition, definition.training if saves else definition.inference, static)
+        node = _Node(definition.training if saves else definition.inference, Call.of(arrays, static))
         results = _RecordedOp.apply(node, *arrays)
     return results[: len(definition.schema.outputs)]  # type: ignore[no-any-return]
 
@@ -48,7 +51,7 @@ def _can_run_directly(tensors: Sequence[Tensor]) -> bool:
     if _is_transformed() or _dispatch_modes() or _is_included(_PRE_DISPATCH) or _jit_trace():
         return False
     for tensor in tensors:
-        if type(tensor) not in _ORDINARY_TYPES or tensor.is_meta or not torch._C._has_storage(tensor):
+        if type(tensor) not in _ORDINARY_TYPES or tensor.is_meta or not _has_storage(tensor):
             return False
     return bool(forward_ad._current_level < 0)
 
@@ -59,55 +62,61 @@ def _refuse_sparse(definition: Definition, inputs: Sequence[Tensor]) -> None:
             raise TypeError(f"{definition.name}: {name} has the layout {tensor.layout}. Pass {name}.to_dense().")
 
 
-@dataclass
 class _Node:
-    """One call of an op, in autograd's graph."""
+    """A call of an op, in autograd's graph."""
 
-    definition: Definition
-    stage: Stage
-    static: tuple[Static, ...]
-    eager: Eager | None = None
+    def __init__(self, stage: Stage, call: Call, eager: Eager | None = None) -> None:
+        self.stage = stage
+        self.call = call
+        self.eager = eager
+        self.definition = definition = stage.definition
+        self._recompute = stage is not definition.training
+        # Saved integers have no place in autograd's graph, so an empty float ties the gradient to the inputs.
+        self._is_anchored = definition.saves_integers and not self._recompute
+        places = {name: place for place, name in enumerate(stage.reads + stage.writes)}
+        self._kept = definition.kept(places, self._recompute) if definition.has_backward else []
 
     def anchored(self, results: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """Saved integers have no place in autograd's graph, so an empty float ties the gradient to the inputs."""
-        if self.stage is self.definition.training and self.definition.saves_integers:
-            return *results, results[0].new_empty(0, dtype=torch.float32)
-        return tuple(results)
+        return (*results, results[0].new_empty(0, dtype=torch.float32)) if self._is_anchored else tuple(results)
+
+    def remember(self, ctx: Any, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        arrays = (*inputs, *results)
+        ctx.node = self
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*[arrays[place] for place in self._kept], *results[len(self.stage.writes) :])
+
+    def gradients(self, ctx: Any, needed: Sequence[bool], incoming: Sequence[Tensor | None]) -> list[Tensor | None]:
+        __tracebackhide__ = True
+        definition = self.definition
+        if not definition.has_backward:
+            raise definition.refusal("First-order")
+        stage = definition.backward(definition.skippable(needed), self._recompute)
+        cotangents = self._cotangents(incoming)
+        if not cotangents or not stage.writes:
+            return [None] * len(needed)
+        saved = ctx.saved_tensors
+        reads, anchors = [*saved[: len(self._kept)], *cotangents], saved[len(self._kept) :]
+        if self.eager is not None and not torch.is_grad_enabled() and _can_run_directly(reads):
+            written = self.eager.run(stage, reads)
+        else:
+            written = _RecordedGradient.apply(_GradientNode(stage, self.call), *reads, *anchors)
+        return definition.schema.by_input(stage.writes, written)
+
+    def _cotangents(self, incoming: Sequence[Tensor | None]) -> list[Tensor]:
+        """One for each float output, with zeros for those that were not used. Nothing if none was."""
+        schema = self.definition.schema
+        names = schema.cotangents.values()
+        given = {name: x for name, x in zip(schema.outputs, incoming, strict=False) if x is not None and name in names}
+        if 0 < len(given) < len(names):
+            device, specs = next(iter(given.values())).device, self.call.plan(self.definition).values
+            for name in set(names) - set(given):
+                given[name] = torch.zeros(specs[name].shape, dtype=torch_dtype(specs[name].dtype), device=device)
+        return [given[name] for name in names if given]
 
 
-def _remember(ctx: Any, node: _Node, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-    definition, schema = node.definition, node.definition.schema
-    ctx.node, ctx.call = node, Call.of(inputs, node.static)
-    ctx.set_materialize_grads(False)
-    if definition.has_backward:
-        ctx.recompute = node.stage is not definition.training
-        arrays = dict(zip(schema.inputs + node.stage.writes, (*inputs, *results), strict=False))
-        ctx.save_for_backward(*definition.kept(arrays, ctx.recompute), *results[len(node.stage.writes) :])
-        ctx.outputs = {name: (arrays[name].shape, arrays[name].dtype) for name in schema.cotangents.values()}
-
-
-def _gradients(ctx: Any, needed: Sequence[bool], incoming: Sequence[Tensor | None]) -> list[Tensor | None]:
-    __tracebackhide__ = True
-    node: _Node = ctx.node
-    definition, schema = node.definition, node.definition.schema
-    if not definition.has_backward:
-        raise definition.refusal("First-order")
-    given = {name: tensor for name, tensor in zip(schema.outputs, incoming, strict=False) if tensor is not None}
-    stage = definition.backward(definition.skippable(needed), ctx.recompute)
-    if not given or not stage.writes:
-        return [None] * len(needed)
-    device = next(iter(given.values())).device
-    cotangents = [
-        given[name] if name in given else torch.zeros(shape, dtype=dtype, device=device)
-        for name, (shape, dtype) in ctx.outputs.items()
-    ]
-    saved, kept = ctx.saved_tensors, len(stage.reads) - len(cotangents)
-    reads, anchors = [*saved[:kept], *cotangents], saved[kept:]
-    if node.eager is not None and not torch.is_grad_enabled() and _can_run_directly(reads):
-        written = node.eager.run(stage, reads)
-    else:
-        written = _RecordedGradient.apply(_GradientNode(stage, ctx.call), *reads, *anchors)
-    return schema.by_input(stage.writes, written)
+@lru_cache(CALLS_KEPT)
+def _eager_node(eager: Eager) -> _Node:
+    return _Node(eager.definition.training, eager.call, eager)
 
 
 class _EagerOp(torch.autograd.Function):  # type: ignore[misc]
@@ -117,12 +126,12 @@ class _EagerOp(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, node: _Node, *inputs: Tensor) -> tuple[Tensor, ...]:
         assert node.eager is not None
         results = node.anchored(node.eager.run(node.stage, inputs))
-        _remember(ctx, node, inputs, results)
+        node.remember(ctx, inputs, results)
         return results
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *_gradients(ctx, ctx.needs_input_grad[1:], incoming)
+        return None, *ctx.node.gradients(ctx, ctx.needs_input_grad[1:], incoming)
 
 
 class _RecordedOp(_EagerOp):
@@ -132,11 +141,11 @@ class _RecordedOp(_EagerOp):
 
     @staticmethod
     def forward(node: _Node, *inputs: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return node.anchored(operator_for(node.stage)(inputs, Call.of(inputs, node.static)))
+        return node.anchored(operator_for(node.stage)(inputs, node.call))
 
     @staticmethod
     def setup_context(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-        _remember(ctx, arguments[0], arguments[1:], results)
+        arguments[0].remember(ctx, arguments[1:], results)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> None:
@@ -175,11 +184,11 @@ def public_operator(definition: Definition) -> Any:
     operator, count = operator_for(definition.inference), len(definition.schema.inputs)
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        node = _Node(definition, definition.inference, tuple(inputs[count:]))
-        _remember(ctx, node, inputs[:count], output if isinstance(output, tuple) else (output,))
+        node = _Node(definition.inference, Call.of(inputs[:count], inputs[count:]))
+        node.remember(ctx, inputs[:count], output if isinstance(output, tuple) else (output,))
 
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
-        return *_gradients(ctx, ctx.needs_input_grad[:count], incoming), *(None for _ in definition.defaults)
+        return *ctx.node.gradients(ctx, ctx.needs_input_grad[:count], incoming), *(None for _ in definition.defaults)
 
     operator.custom.register_autograd(backward, setup_context=setup_context)
     return operator.overload

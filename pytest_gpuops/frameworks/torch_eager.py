@@ -1,8 +1,9 @@
 """Runs a stage straight on the memory of PyTorch tensors. This is the hot path, so it does little else."""
 
+import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,8 @@ from .schema import DType, Spec, Static
 
 Tensor = Any
 
-# Inductor's own way, and 20 times faster than the public one. CPU builds lack it.
+_pointer = torch.Tensor.data_ptr
+# Inductor's way, which makes no Stream object. CPU builds lack it.
 _current_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
     lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
 )
@@ -32,39 +34,64 @@ def torch_dtype(dtype: DType) -> Any:
     return getattr(torch, dtype.name)
 
 
+class Call(NamedTuple):
+    """What a stage must know of its op's arguments. A backward stage may not get the inputs themselves."""
+
+    shapes: Sequence[Sequence[Any]]
+    dtypes: Sequence[Any]
+    static: tuple[Static, ...]
+
+    @classmethod
+    def of(cls, inputs: Sequence[Tensor], static: Sequence[Static]) -> "Call":
+        return cls([tensor.shape for tensor in inputs], [tensor.dtype for tensor in inputs], tuple(static))
+
+    def plan(self, definition: Definition) -> Plan:
+        specs = [Spec(tuple(shape), numpy_dtype(dtype)) for shape, dtype in zip(self.shapes, self.dtypes, strict=True)]
+        return Plan(definition, specs, self.static)
+
+
 class Eager:
     """An op at fixed shapes, dtypes and static values, on one device."""
 
-    def __init__(self, plan: Plan, device: Any) -> None:
+    def __init__(self, definition: Definition, call: Call, device: Any) -> None:
         if device.type not in ("cpu", "cuda"):
-            raise ValueError(f"{plan.definition.name} runs on the CPU and on NVIDIA GPUs, not on {device}.")
-        self.plan = plan
-        self.device = device
+            raise ValueError(f"{definition.name} runs on the CPU and on NVIDIA GPUs, not on {device}.")
+        self.definition = definition
+        self.call = call
+        self._plan = call.plan(definition)
+        self._device = device
         self._gpu = device.index if device.type == "cuda" else HOST
-        self._prepared: dict[Stage, tuple[Job, list[tuple[tuple[int, ...], Any] | None]]] = {}
+        self._prepared: dict[Stage, tuple[Job, list[Callable[[], Tensor]]]] = {}
 
     def run(self, stage: Stage, reads: Sequence[Tensor]) -> list[Tensor]:
         __tracebackhide__ = True
-        job, allocations = self._prepared.get(stage) or self._prepare(stage)
+        job, allocators = self._prepared.get(stage) or self._prepare(stage)
         # The list keeps copies alive until the launch. After it, PyTorch's allocator reuses them in stream order.
         tensors = [tensor if tensor.is_contiguous() and not tensor.is_neg() else _dense(tensor) for tensor in reads]
-        pointers = [tensor.data_ptr() for tensor in tensors]
-        made = []
-        for allocation in allocations:
-            if allocation is None:
-                pointers.append(0)
-            else:
-                made.append(torch.empty(allocation[0], dtype=allocation[1], device=self.device))
-                pointers.append(made[-1].data_ptr())
-        job.run_at(pointers, None if self._gpu == HOST else _current_stream(self._gpu))
-        return made[: len(stage.writes)]
+        tensors += map(operator.call, allocators)
+        job.run_at([*map(_pointer, tensors)], None if self._gpu == HOST else _current_stream(self._gpu))
+        return tensors[len(reads) : len(reads) + len(stage.writes)]
 
-    def _prepare(self, stage: Stage) -> tuple[Job, list[tuple[tuple[int, ...], Any] | None]]:
-        plan = self.plan
-        made = [*plan.specs(stage.writes), *(spec if spec.size else None for spec in plan.specs(stage.scratch))]
-        allocations = [None if spec is None else (spec.shape, torch_dtype(spec.dtype)) for spec in made]
-        self._prepared[stage] = Job(plan, stage, runner_at(plan.definition, self._gpu)), allocations
+    def _prepare(self, stage: Stage) -> tuple[Job, list[Callable[[], Tensor]]]:
+        job = Job(self._plan, stage, runner_at(self.definition, self._gpu))
+        self._prepared[stage] = job, [_allocator(spec, self._device) for spec in job.made]
         return self._prepared[stage]
+
+
+def _allocator(spec: Spec, device: Any) -> Callable[[], Tensor]:
+    dtype = torch_dtype(spec.dtype)
+    # Inductor's way takes a third of the time, but knows only the current GPU.
+    quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+    if quick is None or (device.type == "cuda" and torch.cuda.device_count() > 1):
+        return partial(torch.empty, spec.shape, dtype=dtype, device=device)
+    return partial(quick, spec.shape, contiguous_strides(spec.shape), dtype)
+
+
+def contiguous_strides(shape: Sequence[int], innermost: int = 1) -> tuple[int, ...]:
+    strides = [innermost]
+    for size in reversed(shape[1:]):
+        strides.insert(0, strides[0] * max(size, 1))
+    return tuple(strides[: len(shape)])
 
 
 def _dense(tensor: Tensor) -> Tensor:
@@ -74,6 +101,10 @@ def _dense(tensor: Tensor) -> Tensor:
 @lru_cache(CALLS_KEPT)
 def eager_for(definition: Definition, static: tuple[Static, ...], *inputs: tuple[Any, Any, Any]) -> Eager:
     """Each of `inputs` is a shape, a dtype and a device."""
-    definition.schema.require_one_place([device for _, _, device in inputs])
-    specs = [Spec(tuple(shape), numpy_dtype(dtype)) for shape, dtype, _ in inputs]
-    return Eager(Plan(definition, specs, static), inputs[0][2])
+    shapes, dtypes, devices = zip(*inputs, strict=True)
+    definition.schema.require_one_place(devices)
+    return Eager(definition, Call(shapes, dtypes, static), devices[0])
+
+
+describe = operator.attrgetter("shape", "dtype", "device")
+"""Makes one of the `inputs` of `eager_for`."""

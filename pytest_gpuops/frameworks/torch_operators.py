@@ -2,26 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from .definition import Stage
-from .plan import Plan
-from .schema import Spec, Static
-from .torch_eager import Tensor, eager_for, numpy_dtype, torch_dtype
-
-
-class Call(NamedTuple):
-    """What a stage must know of its op's arguments. A backward stage may not get the inputs themselves."""
-
-    shapes: Sequence[Sequence[Any]]
-    dtypes: Sequence[Any]
-    static: tuple[Static, ...]
-
-    @classmethod
-    def of(cls, inputs: Sequence[Tensor], static: Sequence[Static]) -> "Call":
-        return cls([tensor.shape for tensor in inputs], [tensor.dtype for tensor in inputs], tuple(static))
+from .torch_eager import Call, Tensor, eager_for, torch_dtype
 
 
 class Operator:
@@ -52,16 +39,12 @@ class Operator:
         parameters += [f"{type(default).__name__} {name}" for name, default in schema.static.items()]
         return f"({', '.join(parameters)}) -> ({', '.join(['Tensor'] * len(self._stage.writes))})"
 
-    def unpack(self, arguments: Sequence[Any]) -> tuple[Sequence[Tensor], Call]:
+    def _unpack(self, arguments: Sequence[Any]) -> tuple[Sequence[Tensor], Call]:
         count = len(self._schema.inputs)
         reads, rest = arguments[: len(self._stage.reads)], arguments[len(self._stage.reads) :]
         if self._reads_inputs:
             return reads, Call.of(reads[:count], rest)
         return reads, Call(rest[:count], rest[count : 2 * count], tuple(rest[2 * count :]))
-
-    def _plan(self, call: Call) -> Plan:
-        specs = [Spec(tuple(shape), numpy_dtype(dtype)) for shape, dtype in zip(call.shapes, call.dtypes, strict=True)]
-        return Plan(self._stage.definition, specs, call.static)
 
     def _devices(self, reads: Sequence[Tensor]) -> list[Any]:
         count = len(self._schema.inputs)
@@ -69,14 +52,17 @@ class Operator:
 
     def _real(self, *arguments: Any) -> Any:
         __tracebackhide__ = True
-        reads, call = self.unpack(arguments)
+        # Called on its own, and not inside an autograd.Function, an operator would give zero tangents.
+        if forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled():
+            raise self._stage.definition.refusal("Forward-mode")
+        reads, call = self._unpack(arguments)
         inputs = zip(map(tuple, call.shapes), call.dtypes, self._devices(reads), strict=True)
         return _returned(eager_for(self._stage.definition, call.static, *inputs).run(self._stage, reads))
 
     def _fake(self, *arguments: Any) -> Any:
-        reads, call = self.unpack(arguments)
+        reads, call = self._unpack(arguments)
         self._schema.require_one_place(self._devices(reads))
-        specs = self._plan(call).specs(self._stage.writes)
+        specs = call.plan(self._stage.definition).specs(self._stage.writes)
         return _returned([reads[0].new_empty(spec.shape, dtype=torch_dtype(spec.dtype)) for spec in specs])
 
     def _batched(self, info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
@@ -86,8 +72,8 @@ class Operator:
             for tensor, axis in zip(arguments[: len(stage.reads)], axes, strict=False)
         ]
         examples = [batch.new_empty((), device="meta").expand(batch.shape[1:]) for batch in batches]
-        _, call = self.unpack([*examples, *arguments[len(batches) :]])
-        plan = self._plan(call)
+        _, call = self._unpack([*examples, *arguments[len(batches) :]])
+        plan = call.plan(self._stage.definition)
         specs = plan.specs(stage.writes)
         if size == 0:
             results = [batches[0].new_empty((0, *spec.shape), dtype=torch_dtype(spec.dtype)) for spec in specs]

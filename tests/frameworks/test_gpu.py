@@ -93,7 +93,6 @@ def test_torch_graph_capture(torch, pick):
         assert gradient[:3].tolist() == [2 * value + 1, 2 * value + 5, 2 * value + 1]
 
 
-@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
 def test_a_profile_shows_no_copy(torch, jax, cupy, tmp_path):
     """PyTorch's profiler sees all of the process's work on the GPU, whichever library started it."""
     in_torch = torch.ones(SIZE, device="cuda", requires_grad=True)

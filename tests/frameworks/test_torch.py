@@ -3,8 +3,6 @@ import pytest
 
 from gpuops_examples import custom_relu, foo
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
-
 
 @pytest.fixture
 def randn(torch, place):
@@ -187,12 +185,19 @@ def test_forward_mode_is_refused(torch, randn):
     from torch.autograd import forward_ad
 
     x = randn(3)
-    with pytest.raises(NotImplementedError, match="Forward-mode derivatives of custom_relu are not supported"):
-        torch.func.jvp(custom_relu, (x,), (x,))
+    for relu in (custom_relu, custom_relu.torch_operator()):
+        with pytest.raises(NotImplementedError, match="Forward-mode derivatives of custom_relu are not supported"):
+            torch.func.jvp(relu, (x,), (x,))
     with pytest.raises(NotImplementedError, match="Forward-mode"), forward_ad.dual_level():
         custom_relu(forward_ad.make_dual(x, x))
     with pytest.raises(NotImplementedError, match="Forward-mode"):
         torch.func.hessian(lambda x: foo(x, x))(x)
+
+
+def test_forward_mode_may_pass_an_op_by(torch, randn):
+    x, constant = randn(3), randn(3)
+    _, tangent = torch.func.jvp(lambda x: x * custom_relu(constant), (x,), (x,))
+    torch.testing.assert_close(tangent, x * torch.relu(constant))
 
 
 def test_tensors_that_no_kernel_can_read_are_refused(torch, randn):
