@@ -1,5 +1,6 @@
 """Compiles LLVM IR to machine code, caches it on disk and loads it into this process."""
 
+import gc
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable
@@ -46,20 +47,34 @@ def _own_source() -> bytes:
 
 
 def cached_for_host(key: Iterable[str | bytes], build: Callable[[], bytes]) -> bytes:
-    return cached(["emulator", _own_source(), llvmlite.__version__, *_host(), *key], build)
+    return cached(["emulator", _own_source(), llvmlite.__version__, *_host(), *key], lambda: _without_collector(build))
+
+
+def _without_collector(build: Callable[[], bytes]) -> bytes:
+    """Translation makes many objects and frees none, so collecting garbage meanwhile only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return build()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def machine_code(module: Any, *, optimise: bool) -> bytes:
-    """Kernels need no optimising: NVRTC has done that, and their checks are calls."""
+    """NVRTC has optimised already. `optimise` only tidies the runtime, whose registers are in stack slots."""
     machine = _target_machine(2 if optimise else 1)
     module.triple, module.data_layout = _host()[0], str(machine.target_data)
     parsed = binding.parse_assembly(str(module), binding.create_context())
     parsed.verify()
     if optimise:
-        options = binding.create_pipeline_tuning_options(speed_level=2)
-        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-        passes = binding.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(parsed, passes)
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_jump_threading_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_tail_call_elimination_pass()
+        passes.run(parsed, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
     return bytes(machine.emit_object(parsed))
 
 

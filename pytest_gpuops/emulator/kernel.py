@@ -12,7 +12,7 @@ from .ptx.syntax import Variable
 from .runtime.layout import layout
 from .runtime.loader import runtime
 from .translation.facts import ENTRY, KernelFacts
-from .translation.linkage import Linkage
+from .translation.linkage import RESERVED_SHARED, Linkage
 
 
 class Argument(NamedTuple):
@@ -42,6 +42,7 @@ class LoadedKernel:
         self.record = layout.Kernel(
             entry=self._library.address(ENTRY),
             shared_count=len(arrays),
+            defined_shared_bytes=RESERVED_SHARED.size * (RESERVED_SHARED in linkage.static_arrays),
             steering_count=len(facts.steering_offsets),
             own_frame_bytes=facts.own_frame_bytes,
             frame_bytes=facts.frame_bytes,

@@ -61,7 +61,7 @@ __global__ void cub_warp_reduce(const float* x, int count, float* y) {
 __global__ void cub_storage_reused(const float* x, int sync, float* y) {
     using Reduce = cub::BlockReduce<float, 128>;
     __shared__ Reduce::TempStorage storage;
-    float total = Reduce(storage).Sum(x[threadIdx.x]);  // here
+    float total = Reduce(storage).Sum(x[threadIdx.x]);
     if (sync) __syncthreads();
     total += Reduce(storage).Sum(2 * x[threadIdx.x]);  // here
     if (threadIdx.x == 0) y[0] = total;

@@ -279,3 +279,11 @@ __global__ void conditional_read_in_a_loop(const int* x, int count, int readers,
     }
     y[threadIdx.x] = total;
 }
+
+__global__ void last_warp_of_the_grid(const int* x, int* copy, unsigned* count, int* y) {
+    copy[GLOBAL_INDEX] = x[GLOBAL_INDEX];
+    __threadfence();
+    unsigned ticket = __ballot_sync(~0u, true);
+    if (threadIdx.x == 0) ticket = atomicAdd(count, 1);
+    if (__shfl_sync(~0u, ticket, 0) == gridDim.x - 1) y[threadIdx.x] = copy[threadIdx.x];
+}

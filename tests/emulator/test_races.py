@@ -161,3 +161,7 @@ def test_load_that_the_compiler_takes_out_of_its_condition(suite, warp):
 def test_load_that_the_compiler_takes_out_of_its_loop(suite):
     assert suite.run("conditional_read_in_a_loop", 1, 64, X, 9, 32, zeros())[0] == 24
     suite.fails("race", "conditional_read_in_a_loop", 1, 64, X, 9, 33, zeros())
+
+
+def test_lanes_may_learn_of_a_signal_through_a_shuffle(suite):
+    assert (suite.run("last_warp_of_the_grid", 4, 32, X, zeros(), zeros(1, "uint32"), zeros(32)) == X[:32]).all()

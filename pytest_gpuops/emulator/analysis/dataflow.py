@@ -66,21 +66,29 @@ class DataFlow:
     @cached_property
     def deciding(self) -> set[Register]:
         """The registers that a branch depends on."""
-        guards = [register for step in self.flow.instructions for register in registers_in(step.guard)]
-        indices = [register for step in self.flow.instructions if step.opcode == "brx" for register in step.reads]
+        return self._behind_branches(self.flow.instructions)
+
+    def _behind_branches(self, steps: list[Instruction]) -> set[Register]:
+        guards = [register for step in steps for register in registers_in(step.guard)]
+        indices = [register for step in steps if step.opcode == "brx" for register in step.reads]
         return self.sources([*guards, *indices])
+
+    @cached_property
+    def _looping(self) -> list[Instruction]:
+        return [step for block in self.flow.blocks if self.flow.in_loop(block) for step in block.instructions]
 
     @property
     def steered_by_memory(self) -> bool:
-        return any(self.loads(step) for register in self.deciding for step in self.writers[register])
+        """Whether a change to memory can end one of the function's loops."""
+        steering = self._behind_branches(self._looping)
+        return any(self.loads(step) and not steering.isdisjoint(step.writes) for step in self._looping)
 
     def steering(self, *, through_memory: bool) -> set[Register]:
         """The registers that can decide whether a loop ends."""
-        if not through_memory:
-            return self.deciding
-        looping = [step for block in self.flow.blocks if self.flow.in_loop(block) for step in block.instructions]
-        stored = [register for step in looping if step.opcode in STORES for register in step.reads]
-        return self.deciding | self.sources(stored)
+        stores = [step for step in self._looping if through_memory and step.opcode in STORES]
+        return self._behind_branches(self._looping) | self.sources(
+            register for step in stores for register in step.reads
+        )
 
 
 def arguments_of(call: Instruction) -> list[Variable]:

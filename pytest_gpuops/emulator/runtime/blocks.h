@@ -125,7 +125,7 @@ static __noinline__ void start_block(Launch* launch) {
     block->ctaid[1] = block->index / launch->nctaid[0] % launch->nctaid[1];
     block->ctaid[2] = block->index / launch->nctaid[0] / launch->nctaid[1];
     block->live_warps = ~0u >> (32 - warp_count(launch));
-    block->next_warp = block->polled = block->spun = block->favoured = 0;
+    block->next_warp = block->polled = block->spun = block->favoured = block->has_signals = 0;
     block->passed = 0;
     block->copy_count = block->spare_copy = 0;
     block->looping = nullptr;
@@ -133,6 +133,7 @@ static __noinline__ void start_block(Launch* launch) {
     if (block->active_barriers) host_memset(block->barriers, 0, sizeof(block->barriers));
     block->active_barriers = 0;
     host_memset(block->shared_shadow, INHERITED, shared_bytes(launch));
+    host_memset(block->shared_shadow, 0, launch->kernel->defined_shared_bytes);
     reset_threads(launch, block);
     block->previous = launch->running ? launch->running : block;
     block->next = launch->running ? launch->running->next : block;

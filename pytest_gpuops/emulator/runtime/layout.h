@@ -280,6 +280,7 @@ struct Block {
     u32 next_warp;
     u32 active_barriers;
     u32 polled;                   // it has read something that another block may signal through
+    u32 has_signals;
     u32 spun;                     // in this round, a thread read the same signal twice
     u32 favoured;                 // in this round, a thread has been given extra fuel
     u32 loop_site;
@@ -343,6 +344,7 @@ struct Kernel {
     SharedArray* shared_arrays;   // the last is the dynamic one
     u32* steering_offsets;        // in the kernel's frame, of the registers that decide branches
     u32 shared_count;
+    u32 defined_shared_bytes;     // at the start of shared memory
     u32 steering_count;
     u32 own_frame_bytes;
     u32 frame_bytes;

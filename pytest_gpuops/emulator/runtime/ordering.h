@@ -106,11 +106,15 @@ EXPORT void gpuops_fence(Thread* thread, u32 whole_device) {
     }
 }
 
-static __noinline__ void order_lanes(Launch* launch, Warp* warp, u32 group) {
-    u64 now = tick(launch);
+// Lanes that meet can tell each other that a signal has come, as when one lane broadcasts its ticket.
+static __noinline__ void share_signals(Warp* warp, u32 group) {
     Signal signal = {};
     FOR_EACH_BIT(lane, group) receive(signal, warp->threads[lane].signal);
-    if (signal.time) FOR_EACH_BIT(lane, group) warp->threads[lane].signal = signal;
+    FOR_EACH_BIT(lane, group) warp->threads[lane].signal = signal;
+}
+
+static __noinline__ void order_lanes(Launch* launch, Warp* warp, u32 group) {
+    u64 now = tick(launch);
     if (group == warp->live) {
         warp->synced = now;
         return;

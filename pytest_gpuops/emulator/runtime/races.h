@@ -146,8 +146,9 @@ struct Visit {
 // A strong read of a strong write is a signal from the writer.
 inline void listen(const Visit& visit) {
     u64 write = visit.region->writes[cell_of(visit.region, visit.address)];
-    bool is_signal = (write & STRONG) && write >= visit.floor;
-    if (is_signal) receive(visit.thread->signal, {write / TICK * TICK + TICK, visit.address});
+    if (!(write & STRONG) || write < visit.floor) return;
+    visit.thread->block->has_signals = true;
+    receive(visit.thread->signal, {write / TICK * TICK + TICK, visit.address});
 }
 
 inline void note_read(const Visit& visit) {

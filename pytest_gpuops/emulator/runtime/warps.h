@@ -47,6 +47,7 @@ inline void complete(Launch* launch, Warp* warp, Thread* leader, u32 group) {
     }
     warp->waiting &= ~group;
     FOR_EACH_BIT(lane, group) warp->threads[lane].group = group;
+    if (leader->block->has_signals) share_signals(warp, group);
     u32 operation = leader->operation;
     if (operation >= ORDERED_EXCHANGE && ~group) return gpuops_fail(leader, PARTIAL_WARP, leader->site, group);
     if (operation == ORDERED_EXCHANGE) order_lanes(launch, warp, group);

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ...errors import Unsupported
 from ..ptx.syntax import (
+    TYPES,
     Address,
     Function,
     Group,
@@ -20,6 +21,9 @@ from ..ptx.syntax import (
 from ..runtime.layout import layout
 
 _DYNAMIC_ALIGNMENT = 16
+# The driver sets this aside in every block. Cooperative groups keep their scratch space there.
+RESERVED_SHARED = Variable("the reserved shared memory", "shared", TYPES["b8"], 16, 1024)
+RESERVED_SHARED_REGISTER = "%reserved_smem_offset_1"
 
 
 def device_variables(unit: Unit) -> list[Variable]:
@@ -63,9 +67,12 @@ class Linkage:
         shared = [variable for variable in _all_variables(unit) if variable.space == "shared" and variable in used]
         self.static_arrays = [variable for variable in shared if not variable.extern]
         self.dynamic_arrays = [variable for variable in shared if variable.extern]
-        self.shared_offsets, self.static_shared = lay_out(self.static_arrays)
+        self.static_shared = lay_out(self.static_arrays)[1]
+        if any(isinstance(symbol, Name) and symbol.text == RESERVED_SHARED_REGISTER for symbol in used):
+            self.static_arrays.insert(0, RESERVED_SHARED)
+        self.shared_offsets, static_end = lay_out(self.static_arrays)
         alignment = max([_DYNAMIC_ALIGNMENT, *(variable.alignment for variable in self.dynamic_arrays)])
-        self.dynamic_offset = round_up(self.static_shared, alignment)
+        self.dynamic_offset = round_up(static_end, alignment)
         self.parameter_offsets, self.parameter_bytes = lay_out(kernel.parameters)
 
     def candidates(self, call: Instruction) -> list[Function]:

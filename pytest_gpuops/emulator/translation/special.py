@@ -2,6 +2,7 @@
 
 from .activation import Activation
 from .code import I32, I64, Value
+from .linkage import RESERVED_SHARED, RESERVED_SHARED_REGISTER
 
 _AXES = {"x": 0, "y": 1, "z": 2}
 _CONSTANTS = {
@@ -33,6 +34,8 @@ def special_register(activation: Activation, name: str) -> Value | None:
         return activation.launch_field("dynamic_shared")
     if name == "%total_smem_size":
         return code.add(activation.launch_field("dynamic_shared"), I32(activation.context.linkage.dynamic_offset))
+    if name == RESERVED_SHARED_REGISTER:
+        return I32(activation.context.linkage.shared_address(RESERVED_SHARED))
     if name == "%warpid":
         return code.lshr(code.get(thread, "Thread.index"), I32(5))
     return _lane_register(activation, name)
