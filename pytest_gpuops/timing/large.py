@@ -7,7 +7,7 @@ and widens by the conditioning only if some element needs that, so that an exact
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,27 @@ from .workspace import Local, Workspace, chunks, count_true
 _ROUNDINGS = 8
 _NOISE_DRAWS = 6
 _PROBED_ELEMENTS = 4
+# The size of the values that may cancel in an elementwise formula, as in x * (1 + tanh(x)).
+_INTERMEDIATE_SCALE = 16.0
 # A result that is off by this share of its size is not called verified, even if the bound allows it.
 _BLUNT = 0.25
+
+
+class _Arithmetic(NamedTuple):
+    """What is known of how the op computes."""
+
+    tolerance: Tolerance
+    roundoff: float
+    terms: float
+
+    @property
+    def noise(self) -> float:
+        """The relative error of a sum of random terms."""
+        return _ROUNDINGS * math.sqrt(self.terms) * self.roundoff + 2 * self.tolerance.intermediate_roundoff
+
+    @property
+    def mixes_elements(self) -> bool:
+        return self.terms > 2 * _PROBED_ELEMENTS
 
 
 class _Expected:
@@ -64,24 +83,29 @@ class _Expected:
             change = self._distance(moved, part)
             changes[part] = xp.maximum(changes[part], xp.where(xp.isfinite(change), change, 0.0))
         # A few draws may all be lucky at one element in millions.
-        self._typical_change = float(changes.sum()) / self.size if self.is_float else 0.0
+        self._typical_change = float(changes.sum()) / self.size
 
-    def _allowed(self, part: slice, dtype: DType, tolerance: Tolerance, roundoff: float, noise: float) -> Local:
-        magnitudes = self._magnitudes(part)
-        conditioning = 0.0 if self._changes is None else 2 * (self._changes[part] + self._typical_change)
+    def _allowed(self, part: slice, dtype: DType, arithmetic: _Arithmetic) -> Local:
+        magnitudes, tolerance = self._magnitudes(part), arithmetic.tolerance
+        conditioning = 0.0 if self._changes is None else 2 * self._changes[part]
         if not self.is_float:
             return 0 * magnitudes + conditioning
         stored = float_format(dtype)
         if tolerance.is_fixed:
             absolute, with_relative = tolerance.fixed(np.array([0.0, 1.0]), stored)
             return float(absolute) + float(with_relative - absolute) * magnitudes
-        floor = stored.negligible + tolerance.floor + _ROUNDINGS * roundoff * self._peak
-        return (2 * stored.roundoff + noise) * magnitudes + floor + conditioning
+        # Only an op that mixes elements may spread the errors of its large outputs to its small ones.
+        if arithmetic.mixes_elements:
+            shared = _ROUNDINGS * arithmetic.roundoff * self._peak + 2 * self._typical_change
+        else:
+            shared = _ROUNDINGS * arithmetic.roundoff * min(self._peak, _INTERMEDIATE_SCALE)
+        floor = stored.negligible + tolerance.floor + shared
+        return (2 * stored.roundoff + arithmetic.noise) * magnitudes + floor + conditioning
 
-    def mismatch(self, label: str, got: Local, tolerance: Tolerance, roundoff: float, noise: float) -> str | None:
+    def mismatch(self, label: str, got: Local, arithmetic: _Arithmetic) -> str | None:
         count, total_error, first = 0, 0.0, ""
         for part in chunks(got.size):
-            errors, allowed = self._distance(got, part), self._allowed(part, got.dtype, tolerance, roundoff, noise)
+            errors, allowed = self._distance(got, part), self._allowed(part, got.dtype, arithmetic)
             wrong = ~(errors <= allowed)
             count += count_true(wrong)
             total_error += float(errors.sum())
@@ -135,26 +159,23 @@ class LargeJudge:
         __tracebackhide__ = True
         with np.errstate(invalid="ignore"):
             while True:
-                mismatch = expected.mismatch(
-                    label, got, self._tolerance, accumulator.roundoff, self._noise(accumulator)
-                )
+                mismatch = expected.mismatch(label, got, self._arithmetic(accumulator))
                 if mismatch is None:
                     return
                 if self._tolerance.is_fixed or self._draws == _NOISE_DRAWS:
                     raise CheckFailure("value", mismatch)
                 self._widen(accumulator)
 
-    def _noise(self, accumulator: FloatFormat) -> float:
-        """The relative error of a sum of `_terms` random terms."""
-        return _ROUNDINGS * math.sqrt(self._terms) * accumulator.roundoff + 2 * self._tolerance.intermediate_roundoff
+    def _arithmetic(self, accumulator: FloatFormat) -> _Arithmetic:
+        return _Arithmetic(self._tolerance, accumulator.roundoff, self._terms)
 
     def _widen(self, accumulator: FloatFormat) -> None:
         """A stable algorithm gives the exact result for inputs that are slightly off, in either direction."""
         if not self._draws:
             self._terms = self._count_terms()
         self._draws += 1
-        seed = new_key(self._rng)
-        for size in (self._noise(accumulator), -self._noise(accumulator)):
+        seed, noise = new_key(self._rng), self._arithmetic(accumulator).noise
+        for size in (noise, -noise):
             outputs = self._evaluate(partial(self._perturb, size, np.random.default_rng(seed)))
             for expected, moved in zip(self._expected, outputs, strict=True):
                 expected.widen(moved.reshape(-1))

@@ -43,7 +43,7 @@ def _draw_panel(axes: Axes, title: str, timings: Sequence[Timing]) -> None:
     if ceiling:
         sizes, rates = zip(*sorted(ceiling.items()), strict=True)
         axes.plot(sizes, rates, "k_:", markersize=20, label="measured limit")
-    place = "the CPU, with kernels emulated" if timings[0].device == CPU else timings[0].device
+    place = "the CPU, at small sizes" if timings[0].device == CPU else timings[0].device
     axes.set_title(f"{title}\non {place}", parse_math=False)
     axes.set_xscale("log", base=2)
     axes.set(xlabel=varying[0] if by_dimension else "bytes moved", ylabel="TFLOP/s" if in_flops else "GB/s")

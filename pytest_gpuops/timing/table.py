@@ -15,7 +15,7 @@ def heading(timings: Sequence[Timing]) -> str:
     """Where the figures were taken."""
     first = timings[0]
     if first.device == CPU:
-        return "Small sizes on the CPU, with kernels emulated: these times say nothing about a GPU."
+        return "Small sizes on the CPU: these times say nothing about a GPU."
     flops = max(timing.flops_limit or 0 for timing in timings)
     arithmetic = f" and {flops / 1e12:.1f} TFLOP/s in float32" if flops else ""
     return f"{first.device}, whose measured limit is {(first.bandwidth_limit or 0) / 1e9:,.0f} GB/s{arithmetic}."

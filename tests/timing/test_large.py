@@ -49,6 +49,7 @@ VECTOR = {"x": tensor("120001")}
 MATRICES = {"a": tensor("96 1024"), "b": tensor("1024 96")}
 OPS = {
     "gelu": (lambda x: x * (1 + np.tanh(0.8 * (x + 0.044 * x * x * x))), None, {"x": tensor("120001", low=-6, high=6)}),
+    "cancelling": (lambda a, b: a * a - b * b, None, dict.fromkeys("ab", tensor("120001", low=999, high=1001))),
     "half": (lambda x: np.exp(x.astype("float32")).astype(x.dtype), np.exp, {"x": tensor("120001", "float16")}),
     "double": (np.exp, None, {"x": tensor("120001", "float64")}),
     "sum": (serial_sum, None, VECTOR),
@@ -78,6 +79,13 @@ def test_one_wrong_element_is_found_and_named(verify, value):
 
     with pytest.raises(CheckFailure, match=r"wrong in 1 of 120,001 elements.\nfirst: \[120000\]"):
         verify(faulty, np.exp, VECTOR)
+
+
+def test_large_outputs_do_not_hide_errors_in_the_small_ones_of_an_elementwise_op(verify):
+    inputs = {"x": tensor("120001", low=-30, high=30)}
+    verify(np.exp, np.exp, inputs)
+    with pytest.raises(CheckFailure):
+        verify(lambda x: np.exp(x) * (x > 0), np.exp, inputs)
 
 
 def test_tf32_passes_only_when_declared(verify):
