@@ -376,4 +376,11 @@ CORRECT = [
         ROWS,
         lambda x, g: length_grad(x.astype(np.float64), g),
     ),
+    Variant(
+        "moving-average",
+        lambda a, b: 0.999 * a + (1 - np.float32(0.999)) * b,
+        lambda a, b: 0.999 * a + (1 - 0.999) * b,
+        TWO,
+        FLAT,
+    ),
 ]

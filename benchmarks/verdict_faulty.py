@@ -346,4 +346,11 @@ FAULTY = [
         dict.fromkeys("ab", ("n", -3e38, 3e38)),
         FLAT,
     ),
+    Variant(
+        "log-unguarded-at-the-bound",
+        lambda p: np.log(1 - p + 1e-7 * (p < 1)),
+        lambda p: np.log(1 - p + 1e-7),
+        {"p": ("n", 0, 1)},
+        FLAT,
+    ),
 ]

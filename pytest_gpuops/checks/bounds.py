@@ -7,18 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from . import noise
-from .formats import (
-    DOUBLE,
-    SINGLE,
-    Array,
-    DType,
-    distance,
-    finite_magnitudes,
-    float_format,
-    is_float,
-    is_integer,
-    peak,
-)
+from .formats import DOUBLE, SINGLE, Array, DType, distance, finite_magnitudes, float_format, is_float, is_integer, peak
 from .noise import ROUNDINGS
 from .reference import Oracle, Point
 from .tolerance import Tolerance
@@ -204,10 +193,13 @@ class Bounds:
                 pattern[..., : pattern.shape[-1] // 2] = pattern.flat[0] if pattern.size else 0
         return patterns, False
 
-    def _moved(self, patterns: Point, size: float) -> list[Array] | None:
-        return self._oracle.at(
-            {name: values * (1 + size * patterns[name]) for name, values in self._oracle.point.items()}
-        )
+    def _moved(self, patterns: Point, size: float, *, within_bounds: bool = True) -> list[Array] | None:
+        """A NaN from just outside the domain would excuse anything at its edge, where guards matter most."""
+        moved = {name: values * (1 + size * patterns[name]) for name, values in self._oracle.point.items()}
+        for name, span in self._oracle.example.spans.items():
+            if within_bounds and name in moved and span.finite and self._oracle.example.recipe is not None:
+                moved[name] = np.clip(moved[name], span.low, span.high)
+        return self._oracle.at(moved)
 
     def _perturbed_inputs(self, draw: int) -> Iterator[Errors]:
         """The conditioning: a stable algorithm gives the exact result for inputs that are slightly off."""
@@ -302,6 +294,6 @@ class Bounds:
     def _unsteady_ties(self) -> Iterator[Errors]:
         """As all inputs are scaled alike, a tie that rounding decides falls now this way, now that."""
         ones = dict.fromkeys(self._oracle.point, np.ones(()))
-        first = self._moved(ones, 2.0**-36)
+        first = self._moved(ones, 2.0**-36, within_bounds=False)
         for step in range(2, 14) if first else ():
-            yield from self._changes(self._moved(ones, step * 2.0**-36), first)
+            yield from self._changes(self._moved(ones, step * 2.0**-36, within_bounds=False), first)

@@ -57,16 +57,17 @@ class Differences:
 
     def _rounds_to_single(self) -> bool:
         """Does the reference ignore changes that only float64 can hold, as it does if it casts to float32?"""
-
-        def outputs_changed(step: float) -> int:
-            point = self._oracle.point
-            moved = {name: x * (1 + step * noise.independent(x.shape, self._rng)) for name, x in point.items()}
-            return int(np.count_nonzero(distance(self.outputs_at(moved), self.centre)))
-
         if any(is_float(dtype) and dtype != np.float64 for dtype in self._oracle.dtypes):
             return True
-        enough = 8 * outputs_changed(SINGLE.roundoff / 2**8)
-        return enough < self.centre.size and enough < outputs_changed(_COARSE_STEP)
+        point = self._oracle.point
+        moves = {name: x * noise.independent(x.shape, self._rng) for name, x in point.items()}
+
+        def outputs_changed(step: float) -> int:
+            moved = self.outputs_at({name: x + step * moves[name] for name, x in point.items()})
+            return int(np.count_nonzero(distance(moved, self.centre)))
+
+        size = self.centre.size
+        return outputs_changed(SINGLE.roundoff / 2**8) < size / 16 and outputs_changed(16 * SINGLE.roundoff) > size / 4
 
     @staticmethod
     def _flat(outputs: Sequence[Array]) -> Array:

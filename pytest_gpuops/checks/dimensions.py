@@ -39,6 +39,7 @@ class Dimensions:
         except CycleError as error:
             raise ValueError(f"In dims, {' and '.join(error.args[1][1:])} depend on each other.") from None
         self.names = list(self._rules)
+        self.all_declared = defaults.keys() <= rules.keys()
         self._fixed = {name: _options(name, rule) for name, rule in self._rules.items() if not callable(rule)}
         for name, options in self._fixed.items():
             if not options:

@@ -21,7 +21,7 @@ _THOROUGH_TRIALS = 12
 _ALL_ELEMENTS_UP_TO = 6
 _FEW_DIRECTIONS_FROM = 2**11
 _KINKS_PER_EXAMPLE = 3
-_ELEMENTS_IN_REPORT = 256
+_ELEMENTS_IN_REPORT = 512
 # With one-signed inputs and cotangents, a narrow accumulator drifts instead of erring at random.
 _LEVEL_COTANGENT_STYLES = ({"near_high"}, {"constant"}, {"positive"})
 

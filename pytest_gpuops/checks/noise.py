@@ -65,12 +65,19 @@ def with_rounding_errors(arrays: Mapping[str, Array], size: Callable[[float], fl
     def operand(values: Array) -> Array:
         return jitter(np.asarray(values), 1, always=False) if values.dtype == np.float64 else np.asarray(values)
 
+    def constant(value: Any) -> Any:
+        # A kernel's 1 - beta inherits the absolute error of its float32 beta. Such a difference has no low bits.
+        is_complement = (
+            type(value) is float and 0 < value < 0.25 and 1 - (1 - value) == value != float(np.float32(value))
+        )
+        return value + size(1) / ROUNDINGS if is_complement else value
+
     class Rounding(np.ndarray[Any, Any]):
         def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
             name, targets = ufunc.__name__, options.get("out")
             # What cancels here may have been computed out of our sight.
             cancels = name in ("add", "subtract") and method == "__call__"
-            inputs = _map_arrays(operand if cancels else np.asarray, inputs)
+            inputs = _map_arrays(operand if cancels else np.asarray, tuple(map(constant, inputs)))
             result = getattr(ufunc, method)(*inputs, **{k: _map_arrays(np.asarray, v) for k, v in options.items()})
             if name not in _EXACT and getattr(result, "dtype", None) == np.float64 and result.size:
                 result = np.asarray(result)

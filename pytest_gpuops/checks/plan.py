@@ -178,7 +178,9 @@ class Planner:
                 yield self._focused(name, size, others, _SMALL), next(styles)
             yield from self._at_the_bound(name, rng)
         if len(self._names) > 1:
-            yield self.within(self.tops, self._max_elements // 8), ORDINARY
+            # A default bound is our guess, and deserves less time than one that the author wrote.
+            share = 8 if self._domain.dimensions.all_declared else 32
+            yield self.within(self.tops, self._max_elements // share), ORDINARY
             yield self.within({name: top - 1 for name, top in self.tops.items()}, _LARGE), "positive"
             for style in (ORDINARY, "uniform", "tied"):
                 wishes = {name: int(rng.integers(top // 2, top + 1)) for name, top in self.tops.items()}

@@ -44,6 +44,7 @@ class Oracle:
     """The reference at one example and around it. Float outputs are always float64."""
 
     def __init__(self, reference: Reference, example: Example) -> None:
+        __tracebackhide__ = True
         self._reference = reference
         self.example = example
         self.point: Point = {name: value.astype(np.float64) for name, value in example.floats.items()}

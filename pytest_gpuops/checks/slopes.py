@@ -168,6 +168,10 @@ class SlopeJudge:
         """Where the op is flat, as in 1 - tanh², the error is a rounding of its slope on ordinary inputs."""
         times = self._differences.step / (max(map(peak, probe.direction.values())) or 1)
         largest = combined(slope.terms)
+        if probe.keeps_ties:
+            # Moving equal values together can hide large slopes that cancel, as in normalising a constant row.
+            parted = {name: self._differences.dense(name) for name in probe.direction}
+            largest = max(largest, combined(finite_magnitudes(self.slope(parted).terms)))
         for everything in (True, False, True):
             ordinary = self._oracle.example.ordinary_floats(self._rng)
             at = {name: values for name, values in ordinary.items() if everything or name in probe.direction}

@@ -13,6 +13,9 @@ from . import report
 from .examples import Example
 from .formats import Array, differing_bits, is_float, is_integer
 
+# What goes wrong here is in the test's own functions, so pytest need not show these frames.
+__tracebackhide__ = True
+
 # What in_place= calls the backward pass's cotangents.
 COTANGENTS = "cotangents"
 
