@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from ..errors import CompileError, UnknownName
 from . import diagnostics
-from .skim import Declaration, declarations
+from .skim import Declaration, declarations, directives
 
 _EXPRESSION = re.compile(
     r'\s*(?P<name>(::)?[^\W\d][\w:]*\s*(<[^;#"\\\n\0]*>)?)\s*(?P<parameters>\([^;#"\\\n\0]*\))?\s*'
 )
+_MACRO = re.compile(r"#\s*define\s+\w+(?:\((?P<parameters>[^)]*)\))?(?P<body>.*\{.*)", re.DOTALL)
+_ARGUMENT = "gpuops_argument"
 _LENGTH = re.compile(r"L?(\d+)")
 
 
@@ -23,10 +25,24 @@ def declared_functions(texts: Iterable[str]) -> dict[str, list[Declaration]]:
     return found
 
 
+def defined_by_macros(name: str, texts: Iterable[str]) -> list[Declaration]:
+    """The functions in macros' bodies that an expansion could give this name."""
+    found = []
+    for directive in (directive[0] for text in texts for directive in directives(text)):
+        if macro := _MACRO.match(directive.replace("\\\n", " ")):
+            body = macro["body"]
+            for parameter in re.findall(r"\w+", macro["parameters"] or ""):
+                body = re.sub(rf"\b{parameter}\b", _ARGUMENT, body)
+            for pattern, overloads in declared_functions([re.sub(r"\s*#+\s*", "", body)]).items():
+                if re.fullmatch(pattern.replace(_ARGUMENT, r"\w*"), unqualified(name)):
+                    found += overloads
+    return found
+
+
 def parameter_names(overloads: Sequence[Declaration]) -> list[str]:
     """Nothing, unless all agree: a wrong label is worse than none."""
     spellings = {tuple(declaration.parameter_names) for declaration in overloads}
-    return list(spellings.pop()) if len(spellings) == 1 else []
+    return ["" if _ARGUMENT in name else name for name in spellings.pop()] if len(spellings) == 1 else []
 
 
 def bare(name: str) -> str:

@@ -28,7 +28,8 @@ class Program:
         self.source = source
         snapshot = Snapshot(source, options)
         self._builder = Builder(snapshot, routes.cuda_routes(options.compiler, arch), routes.setting())
-        self._functions = names.declared_functions(text for text in snapshot.texts() if "__global__" in text)
+        self._texts = [*(text for text in snapshot.headers.values() if "__global__" in text), source.text]
+        self._functions = names.declared_functions(self._texts)
         self._declared = {
             name: kernels
             for name, overloads in self._functions.items()
@@ -61,9 +62,13 @@ class Program:
         symbol = binary.symbols.get(address, "")
         if symbol not in binary.entries:
             raise names.unknown(self.source.name, name, known)
-        labels = names.parameter_names(self._declared.get(names.bare(qualified), []))
+        labels = names.parameter_names(self._declarations_of(names.bare(qualified)))
         parameters = signature.decode(binary.symbols[signature.probe_expression(expression)], labels)
         return CompiledKernel(name, symbol, parameters, self.base if symbol in self.base.entries else binary)
+
+    def _declarations_of(self, name: str) -> list[Declaration]:
+        """A macro may hide `__global__`, or the whole kernel."""
+        return self._declared.get(name) or self._functions.get(name) or names.defined_by_macros(name, self._texts)
 
     def _apart_from_launcher(self, name: str) -> str:
         """A kernel may share its name with the host function that launches it. Its parameters tell them apart."""

@@ -31,7 +31,7 @@ class CudaRoute:
         return "only the device code was compiled, for want of nvcc or a host library" if self.device_only else None
 
     def identity(self) -> str:
-        landmarks = [(str(path), external.stamp(path)) for path in toolkit.find().landmarks()]
+        landmarks = [(path, external.stamp(path)) for path in toolkit.find().landmarks()]
         return repr((self, landmarks, nvcc.identity() if self.compiler == "nvcc" else None))
 
     def can_help(self, error: CompileError) -> bool:

@@ -15,7 +15,7 @@ GET_NVCC = "Install nvcc with `pip install 'pytest-gpuops[nvcc]'` or with the CU
 _WHEEL_LIBRARIES = {12: "cuda_nvrtc/lib/libnvrtc.so.12", 13: "cu13/lib/libnvrtc.so.13"}
 _WHEEL_HEADERS = {
     12: ("cuda_runtime/include", "cuda_cccl/include", "cuda_nvcc/include", "cublas/include", "curand/include"),
-    13: ("cu13/include", "cu13/include/cccl", "cu13/cccl/include"),
+    13: ("cu13/include", "cu13/include/cccl"),
 }
 # One file from each package of headers. They change whenever the package does.
 _RUNTIME, _CCCL, _CRT = "cuda_runtime_api.h", "cuda/std/version", "crt/host_defines.h"
@@ -26,10 +26,10 @@ class Toolkit:
     nvrtc: Path
     include_dirs: tuple[Path, ...]
 
-    def landmarks(self) -> list[Path]:
+    def landmarks(self) -> list[str]:
         """The files that an upgrade of any part would replace."""
-        headers = [folder / name for folder in self.include_dirs for name in (_RUNTIME, _CCCL, _CRT, "")]
-        return [self.nvrtc, *headers]
+        headers = [f"{folder}/{name}" for folder in self.include_dirs for name in (_RUNTIME, _CCCL, _CRT, "")]
+        return [str(self.nvrtc), *headers]
 
 
 @cache
@@ -38,17 +38,21 @@ def find() -> Toolkit:
 
     cuda.pathfinder alone would take the newest, though the `cu12` extra installs CUDA 12 beside 13.
     """
-    from cuda.bindings import __version__ as bindings_version
-
-    major = int(bindings_version.partition(".")[0])
-    library = _in_wheels(_WHEEL_LIBRARIES[major]) if major in _WHEEL_LIBRARIES else []
-    folders = [folder for name in _WHEEL_HEADERS.get(major, ()) for folder in _in_wheels(name)[:1]]
+    major = 12 if _in_wheels(_WHEEL_LIBRARIES[12]) and _bindings_version().startswith("12.") else 13
+    library = _in_wheels(_WHEEL_LIBRARIES[major])
+    folders = [folder for name in _WHEEL_HEADERS[major] for folder in _in_wheels(name)[:1]]
     for package, landmark in (("cudart", _RUNTIME), ("cccl", _CCCL), ("nvcc", _CRT)):
         if not any((folder / landmark).exists() for folder in folders):
             from cuda.pathfinder import find_nvidia_header_directory  # Slow to import, and seldom needed.
 
             folders += map(Path, filter(None, [find_nvidia_header_directory(package)]))
     return Toolkit(library[0] if library else _installed_nvrtc(), tuple(folders))
+
+
+def _bindings_version() -> str:
+    from cuda.bindings import __version__
+
+    return str(__version__)
 
 
 def find_nvcc() -> str:
@@ -64,7 +68,8 @@ def find_nvcc() -> str:
 
 
 def _in_wheels(relative: str) -> list[Path]:
-    return [path for folder in sys.path if (path := Path(folder, "nvidia", relative).absolute()).exists()]
+    candidates = (os.path.join(folder, "nvidia", relative) for folder in sys.path)
+    return [Path(path).absolute() for path in candidates if os.path.exists(path)]
 
 
 def _installed_nvrtc() -> Path:

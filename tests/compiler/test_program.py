@@ -84,6 +84,20 @@ def test_parameter_types_are_the_real_ones(compiler):
     assert [parameter.name for parameter in parameters if parameter.is_read_only] == ["x"]
 
 
+def test_parameters_keep_their_names_behind_macros():
+    text = """
+    #define KERNEL extern "C" __global__ void
+    #define FOR_TYPE(T, last) \\
+        KERNEL add_##T(T* total, int last) {} \\
+        KERNEL T ## _copy(T* to, const T* from) {}
+    KERNEL marked(float* x) {}
+    FOR_TYPE(float, n)
+    """
+    program = Program(Source(text, "k.cu"), BuildOptions(), "sm_90")
+    labels = {name: [each.name for each in program.kernel(name).parameters] for name in program.kernel_names()}
+    assert labels == {"add_float": ["total", ""], "float_copy": ["to", "from"], "marked": ["x"]}
+
+
 def test_python_numbers_are_converted_to_the_real_types(load_kernels, answer):
     text = "template <class T> __global__ void k(double* out, T value) { *out = value; }"
     kernels = load_kernels(source=text)
