@@ -90,31 +90,25 @@ __global__ void __launch_bounds__(PRODUCT_THREADS) product(const float* a, const
 }
 
 // Each block writes 8 * blockDim.x consecutive elements of one item. Memory is fastest when all blocks together sweep
-// it once, in order: warps that each streamed a long run of their own were a fifth slower.
-#ifndef PER
-#define PER 8
-#endif
-#ifndef STORE
-#define STORE __stwb
-#endif
+// it once, in order: warps that each streamed a long run of their own took a sixth longer.
 __global__ void outer(const float* __restrict__ z, float* __restrict__ out, unsigned n, unsigned blocks_an_item) {
     size_t item = blockIdx.x / blocks_an_item;
-    unsigned first = blockIdx.x % blocks_an_item * blockDim.x * PER;
+    unsigned first = blockIdx.x % blocks_an_item * blockDim.x * 8;
     z += item * n;
     out += item * n * n;
     if (n % 4 == 0 && (reinterpret_cast<size_t>(z) | reinterpret_cast<size_t>(out)) % 16 == 0) {
 #pragma unroll
-        for (int pack = 0; pack < PER / 4; ++pack) {
+        for (int pack = 0; pack < 2; ++pack) {
             unsigned at = first + (pack * blockDim.x + threadIdx.x) * 4;
             if (at >= n * n) return;
             float scale = square(z[at / n]);
             float4 v = *reinterpret_cast<const float4*>(z + at % n);
             v = {square(v.x) * scale, square(v.y) * scale, square(v.z) * scale, square(v.w) * scale};
-            STORE(reinterpret_cast<float4*>(out + at), v);
+            *reinterpret_cast<float4*>(out + at) = v;
         }
     } else {
 #pragma unroll
-        for (int i = 0; i < PER; ++i) {
+        for (int i = 0; i < 8; ++i) {
             unsigned at = first + i * blockDim.x + threadIdx.x;
             if (at < n * n) out[at] = square(z[at / n]) * square(z[at % n]);
         }

@@ -9,13 +9,20 @@
 
 enum { PRODUCT_THREADS = 256, WARP_ROWS = 64, WARP_COLS = 32, WARP_DEPTH = 16 };
 
-// Copies Floats floats to shared memory in the background, or zeros if `inside` is false.
-template <int Floats> __device__ void start_copy(float* to, const float* from, bool inside) {
+// If `wanted`, copies 4 floats or 1 to shared memory in the background: zeros, where `inside` is false.
+template <int Floats> __device__ void start_copy(bool wanted, float* to, const float* from, bool inside) {
     unsigned shared = __cvta_generic_to_shared(to);
     if constexpr (Floats == 4)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(from), "r"(inside ? 16 : 0));
-    else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared), "l"(from), "r"(inside ? 4 : 0));
+        asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }"
+                     :: "r"(shared), "l"(from), "r"(inside ? 16 : 0), "r"(int(wanted)));
+    else if (wanted)
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" :: "r"(shared), "l"(from), "r"(inside ? 4 : 0));
+}
+
+// Waits until the whole block's copies have landed, but for those of the last Pending steps.
+template <int Pending> __device__ void wait_for_copies() {
+    asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory");
+    __syncthreads();
 }
 
 // One factor's part of a step: Extent rows or columns of the result, by Depth of the inner dimension.
@@ -36,22 +43,17 @@ template <int Extent, int Depth, bool InnerLast> struct Panel {
     __device__ Panel(const float* matrix, int extent, int depth)
         : matrix(matrix), height(InnerLast ? extent : depth), width(InnerLast ? depth : extent) {}
 
-    __device__ void fetch(float* panel, int first, int first_k) const {
-        int top = InnerLast ? first : first_k, left = InnerLast ? first_k : first;
-        if (width % 4 == 0 && reinterpret_cast<size_t>(matrix) % 16 == 0)
-            fetch_by<4>(panel, top, left);
-        else
-            fetch_by<1>(panel, top, left);
-    }
+    __device__ bool aligned() const { return width % 4 == 0 && reinterpret_cast<size_t>(matrix) % 16 == 0; }
 
-    template <int Floats> __device__ void fetch_by(float* panel, int top, int left) const {
+    template <int Floats> __device__ void fetch(bool wanted, float* panel, int first, int first_k) const {
+        int top = InnerLast ? first : first_k, left = InnerLast ? first_k : first;
         enum { ACROSS = WIDTH / Floats, DOWN = PRODUCT_THREADS / ACROSS };
         unsigned row = threadIdx.x / ACROSS, col = threadIdx.x % ACROSS * Floats;
         const float* from = matrix + size_t(top + row) * width + left + col;
         int rows_inside = int(col) < width - left ? height - top - int(row) : 0;
 #pragma unroll Floats
         for (int pass = 0; pass < HEIGHT; pass += DOWN, from += size_t(DOWN) * width)
-            start_copy<Floats>(panel + row_start(row + pass) + col, pass < rows_inside ? from : matrix, pass < rows_inside);
+            start_copy<Floats>(wanted, panel + row_start(row + pass) + col, from, pass < rows_inside);
     }
 
     // The i-th row or column of the lanes in a group. Any assignment will do, as long as the sums follow it.
@@ -146,29 +148,36 @@ __device__ void product_tile(Factors<TransposedA, TransposedB> factors, Finish f
     int warp_top = warp % PIECES / 2 * WARP_ROWS, warp_left = warp % 2 * WARP_COLS;
 
     auto stage = [&](unsigned step) { return memory + step % Stages * (Left::SIZE + Right::SIZE); };
+    Left a(factors.a, factors.rows, factors.depth);
+    Right b(factors.b, factors.cols, factors.depth);
+    // Steps past the last fetch zeros. With no branch in the aligned case, its work hides between the multiplications.
     auto fetch = [&](int step) {
-        if (step < steps) {
-            Left(factors.a, factors.rows, factors.depth).fetch(stage(step), top, step * STEP);
-            Right(factors.b, factors.cols, factors.depth).fetch(stage(step) + Left::SIZE, left, step * STEP);
-        }
+        if (!a.aligned()) a.template fetch<1>(true, stage(step), top, step * STEP);
+        if (!b.aligned()) b.template fetch<1>(true, stage(step) + Left::SIZE, left, step * STEP);
+        a.template fetch<4>(a.aligned(), stage(step), top, step * STEP);
+        b.template fetch<4>(b.aligned(), stage(step) + Left::SIZE, left, step * STEP);
         asm volatile("cp.async.commit_group;" ::: "memory");
     };
-
-    float sums[4][4][4] = {};
-#pragma unroll 1
-    for (int step = 0; step < Stages - 1; ++step) fetch(step);
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-        asm volatile("cp.async.wait_group %0;" ::"n"(Stages - 2) : "memory");
-        __syncthreads();
-        float rows[8][4], cols[4][4];
+    float sums[4][4][4] = {}, rows[8][4], cols[4][4];
+    auto read = [&](int step) {
         Right::read(cols, stage(step) + Left::SIZE, warp_left, slice * WARP_DEPTH);
         Left::read(rows, stage(step), warp_top, slice * WARP_DEPTH);
-        fetch(step + Stages - 1);
+    };
+
+#pragma unroll 1
+    for (int step = 0; step < Stages; ++step) fetch(step);
+    wait_for_copies<Stages - 1>();
+    read(0);
+    // A step's factors are in registers before its barrier, so the tensor cores do not wait for shared memory.
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+        wait_for_copies<Stages - 2>();
+        fetch(step + Stages);
         add_warp_product(sums, rows, cols);
+        read(step + 1);
     }
 
-    __syncthreads();
+    wait_for_copies<0>();
     auto partial = reinterpret_cast<float(*)[Rows][COLS + 1]>(memory);
 #pragma unroll
     for (int at = 0; at < 64; ++at) {

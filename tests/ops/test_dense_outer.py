@@ -7,6 +7,9 @@ from gpuops_examples import dense_outer
 from pytest_gpuops import tensor
 
 GPU = pytest.mark.gpuops_requires(gpu=True)
+VARIANTS = pytest.mark.parametrize("variant", ["naive", pytest.param("cublas", marks=GPU), "tuned"])
+# Large enough for several tiles and steps of the products, and past the size that takes one launch.
+DIMS = {"batch": (0, 9), "inputs": (0, 150), "width": (0, 260), "n": (0, 40)}
 INPUTS = {
     "x": tensor("batch inputs", low=-2, high=2),
     "w1": tensor("inputs width", low=-1, high=1),
@@ -25,11 +28,6 @@ def torch():
     return pytest.importorskip("torch")
 
 
-@pytest.fixture(params=["auto", "naive", pytest.param("cublas", marks=GPU), "tuned"])
-def variant(request):
-    return request.param
-
-
 def random_inputs(batch, inputs, width, n):
     rng = np.random.default_rng(0)
     shapes = (batch, inputs), (inputs, width), (width,), (width, n)
@@ -37,20 +35,20 @@ def random_inputs(batch, inputs, width, n):
 
 
 @pytest.mark.usefixtures("torch")
-def test_against_pytorch(check_op, variant):
-    check_op(
-        partial(dense_outer, variant=variant),
-        reference,
-        inputs=INPUTS,
-        dims={"batch": (0, 70), "inputs": (0, 130), "width": (0, 200), "n": (0, 70)},
-        framework="torch",
-    )
+def test_against_pytorch(check_op):
+    check_op(dense_outer, reference, inputs=INPUTS, dims=DIMS, framework="torch")
 
 
-def test_what_it_declares(check_op):
-    check_op(dense_outer, inputs=INPUTS, dims={"batch": (0, 9), "inputs": (0, 150), "width": (0, 260), "n": (0, 140)})
+@VARIANTS
+def test_each_variant(check_op, variant):
+    check_op(partial(dense_outer, variant=variant), inputs=INPUTS, dims=DIMS)
 
 
+def test_rows_longer_than_a_warp_holds(check_op):
+    check_op(dense_outer, inputs=INPUTS, dims={"batch": (1, 1), "inputs": (2, 2), "width": (3, 3), "n": (516, 517)})
+
+
+@VARIANTS
 @pytest.mark.parametrize(
     "sizes",
     [
