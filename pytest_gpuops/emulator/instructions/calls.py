@@ -2,7 +2,7 @@
 
 from ..ptx.syntax import Function, Group, Name, Variable
 from ..runtime.layout import layout
-from ..translation.code import I32, I64, Value
+from ..translation.code import I32, I64
 from ..translation.linkage import function_address
 from ..translation.operation import U64
 from ..translation.thread_operation import ThreadOperation
@@ -17,7 +17,7 @@ def leave(op: ThreadOperation) -> None:
 
 @thread_instruction("trap")
 def trap(op: ThreadOperation) -> None:
-    _stop(op, layout.NOT_COOPERATIVE if _guards_a_grid_barrier(op) else layout.TRAP)
+    op.stop(layout.NOT_COOPERATIVE if _guards_a_grid_barrier(op) else layout.TRAP)
 
 
 def _guards_a_grid_barrier(op: ThreadOperation) -> bool:
@@ -29,11 +29,6 @@ def _guards_a_grid_barrier(op: ThreadOperation) -> bool:
     while location and "cooperative_groups" not in linkage.unit.files.get(location.file, ""):
         location = location.inlined_at
     return location is not None
-
-
-def _stop(op: ThreadOperation, fault: int, detail: Value | None = None) -> None:
-    op.fail(fault, detail)
-    op.code.ret(I32(layout.EXITED))
 
 
 @thread_instruction("call")
@@ -57,8 +52,9 @@ def call(op: ThreadOperation) -> None:
         _print(op, results, arguments)
     elif target.text == "__assertfail" and len(arguments) >= 3:
         _hand_to_python(op, arguments[:3])
-        op.fail(layout.FAILED_ASSERT)
-        op.pause(layout.EXITED)
+        op.stop(layout.FAILED_ASSERT)
+        op.code.position_at_end(op.code.append_basic_block())  # for the instructions after the call
+        op.registers.forget()
     else:
         raise op.refuse(f"calls to `{target.text}`")
 
@@ -101,7 +97,7 @@ def _call_through_pointer(
     unknown, after = code.append_basic_block(), code.append_basic_block()
     switch = code.switch(pointer, unknown)
     code.position_at_end(unknown)
-    _stop(op, layout.BAD_CALL, pointer)
+    op.stop(layout.BAD_CALL, pointer)
     for callee in callees:
         code.position_at_end(code.append_basic_block())
         switch.add_case(I64(function_address(op.activation.context.linkage.unit, callee.name)), code.block)
@@ -130,7 +126,7 @@ def _call(op: ThreadOperation, function: Function, results: list[Variable], argu
     )
     locals_full = code.icmp_unsigned(">", local_end, caller.kernel_field("local_bytes"))
     with code.when(code.or_(frames_full, locals_full), likely=False):
-        _stop(op, layout.STACK_OVERFLOW)
+        op.stop(layout.STACK_OVERFLOW)
     for argument, parameter in zip(arguments, function.parameters, strict=True):
         transfer(argument, parameter, inward=True)
     code.write(frame, I32(0))

@@ -402,6 +402,8 @@ struct Launch {
     u32 got_garbage;
     u32 origin_count;
     Fault fault;
+    Fault postponed;
+    u64 postponed_until;          // in units of `work`
     u8 nowhere[MAX_ACCESS_BYTES]; // what a faulty load reads
     Origin origins[MAX_ORIGINS];
 };

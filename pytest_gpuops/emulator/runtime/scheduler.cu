@@ -10,6 +10,7 @@
 #include "warps.h"
 
 constexpr u64 WORK_BETWEEN_RETURNS = 1ull << 20;
+constexpr u64 WORK_TO_FIND_A_WRITER = 1ull << 21;
 constexpr u64 WORK_TO_CONFIRM_A_HANG = 1ull << 24;
 // One looping thread gets most of the time, so that it reaches MAX_TURNS_OF_A_THREAD soon if it is endless.
 constexpr i64 FUEL_FOR_THE_FIRST = 256 * FUEL;
@@ -33,6 +34,29 @@ static __noinline__ void refuel(Launch* launch, Block* block, Thread* thread) {
     if (!block->spun) thread->turns += thread->fuel;
 }
 
+// Garbage is often read only because its writer has not run yet, and then the fault is a race. So a thread
+// that uses garbage is stopped, and the others run on for a while to see whether they write there.
+static __noinline__ bool postpone_fault(Launch* launch) {
+    u32 kind = launch->fault.kind;
+    if (kind != UNDEFINED_BRANCH && kind != UNDEFINED_ADDRESS && kind != UNDEFINED_OPERAND) return false;
+    if (!launch->postponed.kind) {
+        host_memcpy(&launch->postponed, &launch->fault, sizeof(Fault));
+        launch->postponed_until = launch->work + WORK_TO_FIND_A_WRITER;
+    }
+    launch->fault.kind = NO_FAULT;
+    return true;
+}
+
+inline bool explains_garbage(const Launch* launch) {
+    const Fault& fault = launch->fault;
+    if (fault.kind != RACE) return false;
+    LOOP (u32 index = 0; index < launch->origin_count; ++index) {
+        const Origin& origin = launch->origins[index];
+        if (origin.site == fault.other_access >> SITE_SHIFT || origin.address == fault.address) return true;
+    }
+    return false;
+}
+
 // Runs each ready lane to its next pause. Returns false if Python is needed first.
 inline bool run_lanes(Launch* launch, Block* block, Warp* warp, u32& postponed) {
     u8* entry = launch->kernel->entry;
@@ -40,7 +64,10 @@ inline bool run_lanes(Launch* launch, Block* block, Warp* warp, u32& postponed) 
         Thread* thread = warp->threads + lane;
         u32 bit = 1u << lane;
         u32 pause = host_resume(entry, thread, thread->frames);
-        if (launch->fault.kind) return false;
+        if (launch->fault.kind) {
+            if (!postpone_fault(launch)) return false;
+            pause = EXITED;
+        }
         if (pause == AT_WARP_OPERATION) {
             warp->waiting |= bit;
         } else if (pause <= EXITED) {
@@ -154,10 +181,7 @@ inline void begin(Launch* launch) {
     launch->version = 1;
 }
 
-// Does a bounded amount of work, so that Python can handle Ctrl-C. Returns a Status.
-EXPORT u32 gpuops_run(Launch* launch) {
-    if (!launch->started) begin(launch);
-    launch->printing = nullptr;
+inline u32 work_for_a_while(Launch* launch) {
     LOOP (u64 limit = launch->work + WORK_BETWEEN_RETURNS; launch->work < limit && !launch->fault.kind;) {
         Block* block = launch->running;
         if (!block) {
@@ -172,6 +196,17 @@ EXPORT u32 gpuops_run(Launch* launch) {
         }
     }
     return launch->fault.kind ? FAULTED : RUNNING;
+}
+
+// Does a bounded amount of work, so that Python can handle Ctrl-C. Returns a Status.
+EXPORT u32 gpuops_run(Launch* launch) {
+    if (!launch->started) begin(launch);
+    launch->printing = nullptr;
+    u32 status = work_for_a_while(launch);
+    if (!launch->postponed.kind || explains_garbage(launch)) return status;
+    if (status != FINISHED && status != FAULTED && launch->work < launch->postponed_until) return status;
+    host_memcpy(&launch->fault, &launch->postponed, sizeof(Fault));
+    return FAULTED;
 }
 
 EXPORT void gpuops_end(Launch* launch) {

@@ -113,11 +113,16 @@ class ThreadOperation(Operation):
         detail = I64(0) if detail is None else self.code.resize(detail, 64)
         self.code.external("gpuops_fail", VOID, self.thread, I32(fault), self.site, detail)
 
+    def stop(self, fault: int, detail: Value | None = None) -> None:
+        """Record a `FaultKind`, and end the thread and the current IR block."""
+        self.fail(fault, detail)
+        self.code.ret(I32(layout.EXITED))
+
     def require_defined(self, shadow: Shadow, fault: int = layout.UNDEFINED_OPERAND) -> None:
         if shadow:
             summary = shadow.summary(self.code)
             with self.code.when(self.code.nonzero(summary), likely=False):
-                self.fail(fault, summary)
+                self.stop(fault, summary)
 
     def take_space(self) -> str:
         """ "global", "shared", "local", "param" or, if the instruction names none, "generic"."""
