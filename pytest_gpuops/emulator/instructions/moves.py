@@ -33,7 +33,7 @@ def move(op: Operation) -> None:
 def convert_address(op: ThreadOperation) -> None:
     from_generic = op.flag("to")
     space = op.take_space()
-    kind = op.take_type(("u32", "u64") if from_generic and space == "shared" else ("u64",))
+    kind = op.take_type(["u64"])
     address = op.read(1, kind)
     if not from_generic:
         address = op.to_generic(address, space)

@@ -26,6 +26,7 @@ def _dot(code: Code, start: Tracked, row: Sequence[Tracked], column: Sequence[Tr
 def multiply_doubles(op: ThreadOperation) -> None:
     code = op.code
     op.require("aligned")
+    op.take("rn")
     for _ in "ab":
         op.require("row", "col")
     for _ in "dabc":
