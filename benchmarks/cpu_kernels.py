@@ -54,9 +54,8 @@ def main() -> None:
         generator.standard_normal(shape, np.float32) / 8 for shape in ((256, 1024), (1024, 1024), 1024, (1024, 256))
     ]
     relus = {"NumPy": lambda x: np.maximum(x, 0), "PyTorch": torch.relu}
-    print(
-        f"{f'Best of {ROUNDS}, {len(os.sched_getaffinity(0))} cores':<44}{'ours':>10}{'NumPy':>10}{'PyTorch':>10}   ratio"
-    )
+    title = f"Best of {ROUNDS}, {len(os.sched_getaffinity(0))} cores"
+    print(f"{title:<44}{'ours':>10}{'NumPy':>10}{'PyTorch':>10}{'ratio':>8}")
     compare("ReLU, 2^24", custom_relu, relus, a)
     compare("foo, 2^24", foo, dict.fromkeys(relus, lambda a, b: (a * (b + 1)).sum()), a, b)
     peers = {name: dense_outer_with(relu) for name, relu in relus.items()}

@@ -1,4 +1,4 @@
-// dense_outer and its gradients on the CPU: hidden = relu(x @ w1 + bias), z = hidden @ w2, out[b] = outer(z[b]², z[b]²).
+// dense_outer and its gradients on the CPU: hidden = relu(x @ w1 + bias), z = hidden @ w2, out = outer(z * z, z * z).
 // Each element is summed by one thread in a fixed order, so no bit depends on the number of threads.
 #include <numeric>
 
@@ -85,7 +85,8 @@ void multiply(Matrix a, Matrix b, float* c, int threads) {
 float dot(const float* a, const float* b, size_t n) {
     float sums[COLUMNS] = {};
     for (size_t first = 0; first < n; first += COLUMNS)
-        for (size_t i = 0, length = std::min(COLUMNS, n - first); i < length; ++i) sums[i] += a[first + i] * b[first + i];
+        for (size_t i = 0, length = std::min(COLUMNS, n - first); i < length; ++i)
+            sums[i] += a[first + i] * b[first + i];
     return std::accumulate(sums, sums + COLUMNS, 0.0f);
 }
 
@@ -97,8 +98,8 @@ std::vector<float> squares_of(const float* z, size_t n) {
 
 }  // namespace
 
-extern "C" void dense_outer(const float* x, const float* w1, const float* bias, const float* w2, float* hidden, float* z,
-                            float* out, size_t batch, size_t inputs, size_t width, size_t n, int threads) {
+extern "C" void dense_outer(const float* x, const float* w1, const float* bias, const float* w2, float* hidden,
+                            float* z, float* out, size_t batch, size_t inputs, size_t width, size_t n, int threads) {
     multiply({x, batch, inputs}, {w1, inputs, width}, hidden, threads);
     in_parallel(batch, threads, [=](size_t item) {
         for (size_t j = 0; j < width; ++j) {
@@ -116,9 +117,9 @@ extern "C" void dense_outer(const float* x, const float* w1, const float* bias, 
 
 // grad_z and grad_hidden are scratch. Any of the four gradients after them may be null.
 extern "C" void dense_outer_grad(const float* x, const float* w1, const float* w2, const float* hidden, const float* z,
-                                 const float* grad_out, float* grad_z, float* grad_hidden, float* grad_x, float* grad_w1,
-                                 float* grad_bias, float* grad_w2, size_t batch, size_t inputs, size_t width, size_t n,
-                                 int threads) {
+                                 const float* grad_out, float* grad_z, float* grad_hidden, float* grad_x,
+                                 float* grad_w1, float* grad_bias, float* grad_w2, size_t batch, size_t inputs,
+                                 size_t width, size_t n, int threads) {
     // Reads the cotangent once: each row is summed across and added down in one pass.
     in_parallel(batch, threads, [=](size_t item) {
         const std::vector<float> squares = squares_of(z + item * n, n);

@@ -25,7 +25,8 @@ template <class Row> static void for_rows(size_t n, int threads, Row row) {
 // mask is null, or has ROW bytes for each tile.
 template <class T> static void relu(const T* x, T* y, uint8_t* mask, size_t n, int threads) {
     using Bits = typename Format<T>::Bits;
-    constexpr Bits INFINITY_BITS = Format<T>::INFINITY_BITS, MINUS_INFINITY = INFINITY_BITS | std::numeric_limits<Bits>::min();
+    constexpr Bits INFINITY_BITS = Format<T>::INFINITY_BITS;
+    constexpr Bits MINUS_INFINITY = INFINITY_BITS | std::numeric_limits<Bits>::min();
     for_rows(n, threads, [=](size_t first, size_t length, size_t mask_start, size_t bit) {
         const Bits* __restrict from = reinterpret_cast<const Bits*>(x + first);
         Bits* __restrict to = reinterpret_cast<Bits*>(y + first);

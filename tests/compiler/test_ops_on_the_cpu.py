@@ -24,7 +24,7 @@ def test_no_bit_depends_on_the_number_of_threads(monkeypatch, dtype):
         assert custom_relu(a).tobytes() == np.where(a > 0, a, np.zeros_like(a)).tobytes()
     (total,) = sums
     exact = np.dot(a.astype(float), b.astype(float) + 1)
-    assert np.frombuffer(total, dtype)[0] == pytest.approx(exact, rel=2**-8 if a.itemsize == 2 else 1e-5)
+    assert float(np.frombuffer(total, dtype)[0]) == pytest.approx(exact, rel=2**-8 if a.itemsize == 2 else 1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
