@@ -68,6 +68,8 @@ class Device:
         if location != self.backend.dlpack_device:
             place = f"on GPU {location[1]}" if location[0] == dlpack.CUDA else "in host memory"
             raise TypeError(f"the {kind} is {place}, not on {self.info.name}. Copy it there with device.array().")
+        if getattr(array, "requires_grad", False):
+            array = array.detach()  # PyTorch refuses to export it otherwise, even inside an autograd.Function.
         stream = self.backend.stream
         capsule = array.__dlpack__() if stream is None else array.__dlpack__(stream=stream or dlpack.DEFAULT_STREAM)
         view = dlpack.read(capsule)

@@ -119,6 +119,7 @@ class Kernel:
         self._converters: list[Converter] = [make_converter(parameter, device) for parameter in compiled.parameters]
         self._max_threads = min(device.info.max_threads_per_block, self._function.max_threads)
         self._max_grid_x = device.info.max_grid[0]
+        self._max_shared = device.info.max_shared_per_block - self._function.static_shared
 
     def __repr__(self) -> str:
         return f"<kernel {self._signature()}>"
@@ -130,7 +131,8 @@ class Kernel:
             blocks, threads = (grid, 1, 1), (block, 1, 1)
         else:
             blocks, threads = self._checked_extents(grid, block)
-        shared_bytes = self._checked_shared(shared) if shared or type(shared) is not int else 0
+        if type(shared) is not int or not 0 <= shared <= self._max_shared:
+            shared = self._checked_shared(shared)
         if len(args) != len(self._converters):
             raise TypeError(
                 f"{self._signature()} takes {len(self._converters)} arguments after grid and block, not {len(args)}."
@@ -147,7 +149,7 @@ class Kernel:
         if self._before_launch:
             self._before_launch(self._compiled.binary)
         self._device.launches += 1
-        self._function.launch(blocks, threads, shared_bytes, values, memories)
+        self._function.launch(blocks, threads, shared, values, memories)
 
     def resources(self, block: Extent, *, shared: SupportsIndex = 0) -> Resources:
         """What a thread uses, and how full such blocks keep a multiprocessor."""
