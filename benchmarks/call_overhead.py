@@ -47,6 +47,20 @@ def wait_for_gpu(_):
     torch.cuda.synchronize()
 
 
+class PythonRelu(torch.autograd.Function):
+    """What any gradient written in Python costs."""
+
+    @staticmethod
+    def forward(ctx, x):
+        y = torch.relu(x)
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx, cotangent):
+        return torch.ops.aten.threshold_backward(cotangent, *ctx.saved_tensors, 0)
+
+
 def pytorch():
     x, leaf = torch.randn(SIZE, device="cuda"), torch.randn(SIZE, device="cuda", requires_grad=True)
     operator = custom_relu.torch_operator()
@@ -55,10 +69,13 @@ def pytorch():
         "custom_relu": lambda: custom_relu(x),
         "foo": lambda: foo(x, x),
         "custom_relu as a registered operator": lambda: operator(x),
-        "of which: torch.empty": lambda: torch.empty((SIZE,), dtype=x.dtype, device=x.device),
     }
     report("PyTorch, eager", forward, wait_for_gpu)
-    recording = {"torch.relu": lambda: torch.relu(leaf), "custom_relu": lambda: custom_relu(leaf)}
+    recording = {
+        "torch.relu": lambda: torch.relu(leaf),
+        "custom_relu": lambda: custom_relu(leaf),
+        "torch.relu in an autograd.Function": lambda: PythonRelu.apply(leaf),
+    }
     report("PyTorch, recording a gradient", recording, wait_for_gpu)
     both = {name: lambda call=call: torch.autograd.grad(call(), leaf, x) for name, call in recording.items()}
     report("PyTorch, forward and backward", both, wait_for_gpu)
@@ -83,7 +100,7 @@ def jax_jit():
         "jit(jax.nn.relu)": jax.jit(jax.nn.relu),
         "jit(custom_relu)": jax.jit(custom_relu),
         "custom_relu": custom_relu,
-        "of which: a callback that does nothing": jax.jit(buffer_callback(lambda context, y, x: None, x)),
+        "a callback that does nothing": jax.jit(buffer_callback(lambda context, y, x: None, x)),
     }
     report("JAX, calls in a row", {name: lambda f=f: f(x) for name, f in functions.items()}, jax.block_until_ready)
     waiting = {name: lambda f=f: f(x).block_until_ready() for name, f in functions.items()}

@@ -13,7 +13,7 @@ from ..errors import Unsupported
 from .formats import Array, is_float
 from .framework_adapter import Function, NoGradient, Pullback, Tensor, no_gpu_message, says_no_gradient
 
-_NO_GRADIENT = ("do not support JVP", "cannot be differentiated", "Differentiation rule for")
+_NO_GRADIENT = ("do not support JVP", "cannot be differentiated", "Differentiation rule for", "Linearization failed")
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager.record import could_possibly_record
 
 from ..devices import dlpack
 from .definition import Definition, Stage
@@ -27,6 +28,8 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
     inputs = [tf.convert_to_tensor(array) for array in arrays]
     if tf.executing_eagerly():
         schema.require_one_place([tensor.device for tensor in inputs])
+        if not could_possibly_record():
+            return _Call(definition, inputs, static).run(definition.inference, [x.shape for x in inputs], inputs)
     elif tf.__internal__.get_enclosing_xla_context() is not None:
         raise NotImplementedError(
             f"XLA cannot compile {schema.name}. Pass jit_compile=False to tf.function, or to Keras's model.compile."
@@ -51,7 +54,7 @@ class _Call:
         __tracebackhide__ = True
         definition, schema = self._definition, self._schema
         shapes = [tensor.shape if tensor.shape.is_fully_defined() else tf.shape(tensor, tf.int64) for tensor in inputs]
-        results = self._run(definition.training, shapes, inputs)
+        results = self.run(definition.training, shapes, inputs)
         arrays = dict(zip(schema.inputs + definition.training.writes, (*inputs, *results), strict=True))
 
         def gradient(*incoming: Tensor) -> list[Tensor | None]:
@@ -62,7 +65,7 @@ class _Call:
             cotangents = [_dense(given[name], arrays[name]) for name in schema.cotangents.values()]
 
             def backward(*operands: Tensor) -> tuple[list[Tensor], Callable[..., Any]]:
-                return self._run(stage, shapes, [*definition.kept(arrays, False), *operands[: len(cotangents)]]), refuse
+                return self.run(stage, shapes, [*definition.kept(arrays, False), *operands[: len(cotangents)]]), refuse
 
             def refuse(*_: Tensor) -> None:
                 raise definition.refusal("Second-order and forward-mode")
@@ -73,7 +76,7 @@ class _Call:
 
         return results[: len(schema.outputs)], gradient
 
-    def _run(self, stage: Stage, shapes: Sequence[Any], reads: Sequence[Tensor]) -> list[Tensor]:
+    def run(self, stage: Stage, shapes: Sequence[Any], reads: Sequence[Tensor]) -> list[Tensor]:
         """Each of `shapes` is an input's: a `TensorShape` if it is known by now, or else a tensor."""
         __tracebackhide__ = True
         reads = [_as_carried(tensor) for tensor in reads]

@@ -33,7 +33,7 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
         eager = eager_for(definition, static, *map(describe, arrays))
         if not needs_gradient:
             return eager.run(definition.inference, arrays)
-        results = _EagerOp.apply(_eager_node(eager), *arrays)
+        results = _apply_eagerly(_eager_node(eager), *arrays)
     elif _jit_trace():
         result = public_operator(definition)(*arrays, *static)
         results = result if isinstance(result, tuple) else (result,)
@@ -132,6 +132,10 @@ class _EagerOp(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, *ctx.node.gradients(ctx, ctx.needs_input_grad[1:], incoming)
+
+
+# Past the Python wrapper of `apply`, which is there only for transforms.
+_apply_eagerly = super(torch.autograd.Function, _EagerOp).apply
 
 
 class _RecordedOp(_EagerOp):

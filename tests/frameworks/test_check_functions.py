@@ -2,11 +2,13 @@
 
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from pytest_gpuops import CheckFailure, ledger, tensor
+from pytest_gpuops import CheckFailure, Unsupported, ledger, tensor
+from pytest_gpuops.checks.framework_adapter import open_adapter
 
 INPUTS = {"x": tensor("3 5", low=-9, high=9)}
 
@@ -111,6 +113,19 @@ def test_arguments_that_are_not_arrays_and_a_backward_of_one_s_own(check_op, fai
     assert failure(raised, "torch", raised, inputs, backward=lambda _, x, dy: (None, dy)).startswith("[gradient]")
 
 
+def test_kernels_launched_from_an_autograd_function(check_op, torch, load_kernels):
+    kernel = load_kernels("ops.cu")["scaled"]
+
+    def doubled(x):
+        y = x.new_empty(x.shape)
+        kernel.launch(1, 32, x.contiguous(), 2, y, x.numel())
+        return y
+
+    function = torch_function(torch, doubled, lambda x, dy: doubled(dy))
+    check_op(function, lambda x: 2 * x, inputs=INPUTS, framework="torch")
+    assert not ledger.drain()["notes"]
+
+
 def as_if_contiguous(x):
     return x.as_strided(x.shape, x.new_empty(x.shape).stride())
 
@@ -185,6 +200,12 @@ def test_a_size_bug_is_found_on_jax_s_few_shapes(failure, jax):
     inputs = {"x": tensor("n", low=1, high=9)}
     message = failure(lambda x: square(x) * (len(x) < 3 or len(x) % 4 == 0), "jax", inputs=inputs, dims={"n": (1, 9)})
     assert message.startswith("[value]")
+
+
+def test_a_framework_that_cannot_use_the_gpu_never_stands_in_with_its_cpu(framework):
+    elsewhere = SimpleNamespace(info=SimpleNamespace(emulated=False), backend=SimpleNamespace(dlpack_device=(2, 99)))
+    with pytest.raises(Unsupported, match=r"cannot use GPU 99. Install its CUDA build"):
+        open_adapter(framework.name, elsewhere)
 
 
 def test_mistakes_in_the_test(check_op, torch, monkeypatch):

@@ -53,7 +53,7 @@ def test_torch_on_a_side_stream(torch):
     with torch.cuda.stream(torch.cuda.Stream()):
         x = torch.zeros(SIZE, device="cuda")
         assert step(x) == (0, [0])
-        x.fill_(0)  # Loading a kernel would wait for the sleep.
+        x.fill_(1)  # Loads this kernel now, since loading it later would wait for the sleep.
         torch.cuda._sleep(10**8)
         assert step(x.fill_(3)) == (12 * SIZE, [7])
 
@@ -124,7 +124,7 @@ def test_mixed_devices_are_refused(torch, jax):
     with pytest.raises(ValueError, match="b is on cpu, but a is on cuda:0"):
         foo(torch.ones(2, device="cuda"), torch.ones(2))
     a, b = (jax.device_put(np.ones(2, np.float32), jax.devices(kind)[0]) for kind in ("gpu", "cpu"))
-    with pytest.raises(ValueError, match=r"b is on .*Cpu.*, but a is on"):
+    with pytest.raises(ValueError, match=r"(?i)b is on .*cpu.*, but a is on"):
         foo(a, b)
     assert foo(b, b).devices() == b.devices()
 
