@@ -287,3 +287,25 @@ __global__ void last_warp_of_the_grid(const int* x, int* copy, unsigned* count, 
     if (threadIdx.x == 0) ticket = atomicAdd(count, 1);
     if (__shfl_sync(~0u, ticket, 0) == gridDim.x - 1) y[threadIdx.x] = copy[threadIdx.x];
 }
+
+__global__ void two_names_for_dynamic_memory(int* y) {
+    extern __shared__ int first[];
+    extern __shared__ int second[];
+    first[threadIdx.x] = threadIdx.x;  // here
+    y[threadIdx.x] = second[threadIdx.x ^ 1];  // here
+}
+
+__global__ void swapped_buffers(int rounds, int* y) {
+    __shared__ int one[32], other[32];
+    int *source = one, *target = other;
+    one[threadIdx.x] = threadIdx.x;
+    __syncthreads();
+#pragma unroll 1
+    for (int round = 0; round < rounds; ++round) {
+        target[threadIdx.x] = source[threadIdx.x ^ 1] + 1;  // here
+        int* written = target;
+        target = source;
+        source = written;
+    }
+    y[threadIdx.x] = source[threadIdx.x];
+}

@@ -165,3 +165,9 @@ def test_load_that_the_compiler_takes_out_of_its_loop(suite):
 
 def test_lanes_may_learn_of_a_signal_through_a_shuffle(suite):
     assert (suite.run("last_warp_of_the_grid", 4, 32, X, zeros(), zeros(1, "uint32"), zeros(32)) == X[:32]).all()
+
+
+def test_shared_memory_under_other_names(suite):
+    suite.fails("race", "two_names_for_dynamic_memory", 1, 32, zeros(), shared=128)
+    assert suite.run("swapped_buffers", 1, 32, 1, zeros())[0] == 2
+    suite.fails("race", "swapped_buffers", 1, 32, 2, zeros())

@@ -10,12 +10,17 @@ from .flow import BasicBlock
 from .opcodes import (
     ATOMICS,
     ONLY_LOADING,
+    STORES,
     is_barrier,
     is_syncthreads,
     may_order_memory,
     may_write_shared,
     only_computes,
 )
+from .pointers import shared_array
+
+# The compiler speculates only what is cheap.
+_LONGEST_SPECULATION = 12
 
 _Position = tuple[BasicBlock, int]
 
@@ -24,6 +29,7 @@ class Loads:
     def __init__(self, data: DataFlow) -> None:
         self._data = data
         self._flow = data.flow
+        self._arrays: dict[object, Variable | None] = {}
         self._last_atomics = {step.address: step.ptx_line for step in self._flow.instructions if step.opcode in ATOMICS}
 
     def reads_a_signal(self, load: Instruction) -> bool:
@@ -70,9 +76,18 @@ class Loads:
         still = {step for step in self._flow.instructions if step.opcode in ONLY_LOADING}
         for start in starts:
             phase = _until_barriers(start)
-            if any(map(may_write_shared, phase)):
-                still.difference_update(phase)
+            written = {self.array(step) if step.opcode in STORES else None for step in phase if may_write_shared(step)}
+            loads = still.intersection(phase) if written else ()
+            still -= {load for load in loads if any(_may_overlap(self.array(load), array) for array in written)}
         return still
+
+    def array(self, step: Instruction) -> Variable | None:
+        """The shared array that an access is meant for, if that is plain to see."""
+        if step.address is None or "global" in step.modifiers:
+            return None
+        if step.address.base not in self._arrays:
+            self._arrays[step.address.base] = shared_array(self._data, step.address)
+        return self._arrays[step.address.base]
 
     @cached_property
     def speculated(self) -> set[Instruction]:
@@ -108,6 +123,8 @@ class Loads:
         for step in block.instructions[place + 1 :]:
             if not carrying.isdisjoint(registers_in(step.guard)):
                 return set()
+            if len(carrying) > _LONGEST_SPECULATION:
+                return set()
             if carrying.isdisjoint(step.reads):
                 continue
             if step.opcode == "selp" and len(carrying.intersection(step.reads)) == 1 and step.reads[-1] not in carrying:
@@ -121,11 +138,16 @@ class Loads:
         if any(register.bits == 1 and register in data.deciding for register in carrying):
             return set()
         readers = {step for register in carrying for step in data.readers[register]}
-        return uses | readers.difference(block.instructions)
+        uses |= readers.difference(block.instructions)
+        return uses if len(uses) <= _LONGEST_SPECULATION else set()
 
     def carriers(self, load: Instruction, use: Instruction) -> list[bool]:
         """For each of the two choices of a `selp`, whether it depends on the load."""
         return [not self._data.sources(registers_in(choice)).isdisjoint(load.writes) for choice in use.operands[1:3]]
+
+
+def _may_overlap(one: Variable | None, other: Variable | None) -> bool:
+    return one is None or other is None or one is other or (one.extern and other.extern)
 
 
 def _until_barriers(start: _Position) -> list[Instruction]:

@@ -18,9 +18,11 @@ def stored_through(data: DataFlow) -> set[Root]:
     return _roots(data, [step.address for step in stores if step.address], narrow=False)
 
 
-def likely_shared_array(data: DataFlow, address: Address) -> Variable | None:
-    arrays = {root[0] for root in _roots(data, [address], narrow=True) if root and root[0].space == "shared"}
-    return arrays.pop() if len(arrays) == 1 else None
+def shared_array(data: DataFlow, address: Address) -> Variable | None:
+    """The one shared array that an address can come from, if there is one."""
+    roots = _roots(data, [address], narrow=True)
+    arrays = {root[0] for root in roots if root and root[0].space == "shared"}
+    return arrays.pop() if len(arrays) == 1 and None not in roots else None
 
 
 def _roots(data: DataFlow, addresses: list[Address], *, narrow: bool) -> set[Root]:

@@ -8,7 +8,6 @@ from llvmlite import ir
 
 from ...errors import Unsupported
 from ..analysis.flow import BasicBlock
-from ..analysis.pointers import likely_shared_array
 from ..ptx.syntax import Address, Name, Operand, Variable, registers_in
 from ..runtime.layout import layout
 from . import inline_loads
@@ -163,17 +162,16 @@ class ThreadOperation(Operation):
         return [Tracked(part.value, exact(part_shadow)) for part, part_shadow in parts]
 
     def _inline_attempt(self, address: Value, space: str, size: int) -> tuple[Value, Value] | None:
-        activation, operand = self.activation, self.instruction.address
-        if not (
-            operand
-            and size in _QUICK_SIZES
-            and activation.context.inline_loads_left
-            and activation.flow.in_loop(self._block)
+        activation = self.activation
+        if (
+            size not in _QUICK_SIZES
+            or not activation.context.inline_loads_left
+            or not activation.flow.in_loop(self._block)
         ):
             return None
         if space == "global":
             attempt = inline_loads.global_attempt(activation, address, size)
-        elif space == "still" and (array := likely_shared_array(activation.data, operand)):
+        elif space == "still" and (array := activation.loads.array(self.instruction)):
             attempt = inline_loads.shared_attempt(activation, address, size, array)
         else:
             return None
