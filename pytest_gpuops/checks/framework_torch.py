@@ -89,14 +89,17 @@ class Adapter:
     def exactly(self) -> Iterator[None]:
         switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
         before = [switch.fp32_precision for switch in switches]
+        threads = torch.get_num_threads()
         self._is_reference = True
         try:
+            torch.set_num_threads(1)  # On a busy machine, threads make thousands of small calls four times slower.
             for switch in switches:
                 switch.fp32_precision = "ieee"
             with self._on_device():
                 yield
         finally:
             self._is_reference = False
+            torch.set_num_threads(threads)
             for switch, precision in zip(switches, before, strict=True):
                 switch.fp32_precision = precision
 

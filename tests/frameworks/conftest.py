@@ -90,7 +90,7 @@ def framework(request):
 
 @pytest.fixture(scope="session")
 def calls():
-    """What the `grow` op's functions were asked to do."""
+    """What the functions of `grow` and `packed` were asked to do."""
     return []
 
 
@@ -164,3 +164,18 @@ def make_double():
         return Op(name, **{**declaration, **changes})
 
     return make
+
+
+@pytest.fixture(scope="session")
+def packed(make_double, calls):
+    """Elementwise, with a saved value that has not the elements' shape, as a bit mask has not."""
+
+    def forward(kernels, x, y, first=None):
+        calls.append(("forward", x.shape, first is not None))
+        kernels["scaled"].launch(1, 32, x, 2, y, x.size)
+
+    def backward(kernels, first, grad_y, grad_x):
+        calls.append(("backward", grad_y.shape))
+        kernels["scaled"].launch(1, 32, grad_y, 2, grad_x, grad_y.size)
+
+    return make_double(forward, backward, saved={"first": "1"}, dims={}, elementwise=True)

@@ -41,11 +41,10 @@ def test_an_elementwise_batch_is_one_launch(jax, randn, grow, calls):
     assert calls == [("forward", (15,), True), ("backward", (15,), True, False)]
 
 
-def test_a_packed_mask_is_recomputed_for_the_whole_batch(jax, randn, device):
-    x, before = randn(50, 3), device.launches
-    gradients = jax.jit(jax.vmap(jax.grad(lambda x: custom_relu(x).sum())))(x)
-    np.testing.assert_array_equal(gradients, x > 0)
-    assert device.launches - before <= 2  # None where CPU kernels do the work.
+def test_a_packed_saved_value_is_recomputed_for_the_whole_batch(jax, randn, packed, calls):
+    calls.clear()
+    np.testing.assert_array_equal(jax.jit(jax.vmap(jax.grad(lambda x: packed(x).sum())))(randn(5, 3)), 2)
+    assert calls == [("forward", (15,), True), ("backward", (15,))]
 
 
 def test_a_batch_past_the_limits_runs_one_by_one(jax, randn, grow):

@@ -148,6 +148,12 @@ def test_an_elementwise_batch_is_one_launch(torch, randn, grow, calls):
     assert [call[:2] for call in calls] == [("forward", (15,)), ("backward", (15,))]
 
 
+def test_a_packed_saved_value_is_recomputed_for_the_whole_batch(torch, randn, packed, calls):
+    calls.clear()
+    assert (torch.vmap(torch.func.grad(lambda x: packed(x).sum()))(randn(5, 3)) == 2).all()
+    assert calls == [("forward", (15,), False), ("forward", (15,), True), ("backward", (15,))]
+
+
 def test_a_batch_past_the_limits_runs_one_by_one(torch, randn, grow):
     for a in (randn(2, 200), randn(0, 3)):
         torch.testing.assert_close(torch.vmap(grow)(a, a), plain_grow(a, a))
