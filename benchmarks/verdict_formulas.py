@@ -217,6 +217,19 @@ def moving_mean_by_prefix_sums(x):
     return (sums[:, 4:] - sums[:, :-4]) / 4
 
 
+def divergence(a, b, log_softmax=lambda x: special.log_softmax(x, 1)):
+    return sequential(np.exp(log_softmax(a)) * (log_softmax(a) - log_softmax(b)))
+
+
+def deviation(x):
+    return np.sqrt(mean((x - mean(x)) ** 2) + 1e-6)
+
+
+def to_byte_range(x, divide=np.divide):
+    shifted = x - x.min(1, keepdims=True)
+    return np.rint(divide(shifted, np.maximum(divide(top(shifted), 255), 1e-8))).astype(np.uint8)
+
+
 def rows(bound):
     return {"x": ("rows cols", bound and -bound, bound)}
 

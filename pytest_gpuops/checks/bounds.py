@@ -158,6 +158,7 @@ class Bounds:
             yield from self._perturbed_inputs(draw)
             yield from self._perturbed_operations()
         yield from self._single_precision()
+        yield from self._away_from_stationary_points()
         yield from self._rounded_arguments()
         yield from self._expanded_integers()
         yield from self._flushed_denormals()
@@ -224,6 +225,24 @@ class Bounds:
         for size in (self._sum_error, lambda terms: -self._sum_error(terms)):
             yield from self._changes(self._oracle.at(noise.with_rounding_errors(arrays, size, key)))
 
+    def _away_from_stationary_points(self) -> Iterator[Errors]:
+        """A divergence of equal distributions ignores errors in its inputs, but not the like errors in its terms."""
+        point = self._oracle.point
+        for _ in range(_SINGLE_PRECISION_DRAWS if self._terms > 1 else 0):
+            aside = {name: point[name] + step for name, step in self._oracle.example.ordinary_floats(self._rng).items()}
+            errors = {
+                name: 4 * self._roundoff * point[name] * noise.independent(x.shape, self._rng)
+                for name, x in aside.items()
+            }
+            before = self._oracle.at(aside)
+            after = self._oracle.at({name: x + errors[name] for name, x in aside.items()}) if before else None
+            for changes in self._changes(after, before):
+                yield [
+                    min(peak(change), 2**8 * self._roundoff * self._input_peak)
+                    + 4 * ROUNDINGS * self._roundoff * min(peak(output), 1)
+                    for change, output in zip(changes, before or (), strict=True)
+                ]
+
     def _rounded_arguments(self) -> Iterator[Errors]:
         """A Python float reaches most kernels as a float32."""
         arguments = self._oracle.example.arguments
@@ -263,11 +282,11 @@ class Bounds:
             return loss if self._accumulator is SINGLE else np.zeros(())
         if self._accumulator is DOUBLE or not self._oracle.example.may_overflow:
             loss = finite_magnitudes(loss)
-        scale = ROUNDINGS * self._roundoff / SINGLE.roundoff
+        scale = 2 * ROUNDINGS * self._roundoff / SINGLE.roundoff
         magnitudes = self._magnitudes[place]
         # One run may be lucky at an element, so each gets the typical loss, and a floor where the formula cancels.
         typical = np.minimum(loss, 2**10 * SINGLE.roundoff * peak(magnitudes)).mean() if self._terms > 1 else 0.0
-        cancels = loss > 2**6 * SINGLE.roundoff * magnitudes + SINGLE.smallest_normal
+        cancels = loss > ROUNDINGS * SINGLE.roundoff * magnitudes + SINGLE.smallest_normal
         return np.asarray(scale * (loss + typical + cancels * 2 * SINGLE.roundoff * self._mirrored_scales[place]))
 
     def _flushed_denormals(self) -> Iterator[Errors]:

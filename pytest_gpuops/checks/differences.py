@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -94,6 +95,22 @@ class Differences:
         doubt = np.where(weights == 0, 0.0, np.abs(weights) * (np.abs(even) + 4 * self._roundoff * np.abs(centre)))
         return Slope(float(terms.sum()), float(doubt.sum()) / times, terms)
 
+    @cached_property
+    def instability(self) -> Array:
+        """How far rounding moves each output, per unit of roundoff. It dwarfs the output where a large mean cancels."""
+        longest = max((size for values in self._oracle.point.values() for size in values.shape), default=1)
+        size = SINGLE.roundoff * noise.sum_growth(longest) / noise.ROUNDINGS
+        largest = np.zeros_like(self.centre)
+        for _ in range(3):
+            # Near the example, since it may be one whose arithmetic happens to be exact.
+            single = noise.nearby_singles(self._oracle.point, noise.ROUNDINGS * SINGLE.roundoff, self._rng)
+            double = {name: values.astype(np.float64) for name, values in single.items()}
+            noisy = noise.with_rounding_errors(double, lambda _: size, noise.new_key(self._rng))
+            truth = self.outputs_at(double)
+            for point, roundoff in ((single, SINGLE.roundoff), (noisy, size)):
+                largest = np.maximum(largest, finite_magnitudes(self.outputs_at(point) - truth) / roundoff)
+        return largest
+
     def dense(self, name: str) -> Array:
         return np.asarray(self.steps[name] * noise.independent(self.steps[name].shape, self._rng))
 
@@ -150,7 +167,9 @@ class Differences:
                 gap = self._both_ways(point, self.centre, both, times)[0] - odd - earlier[1]
                 roughness = np.maximum(roughness, np.abs(gap))
             earlier = direction, odd
-        smooth = roughness <= signal / 64 + 2**5 * self._roundoff * np.abs(self.centre)
+        # A loss of many terms nearly always has a few at a kink. Masking it would leave nothing to check.
+        is_long_sum = max(values.size for values in point.values()) >= 256 * self.centre.size
+        smooth = roughness <= signal / (4 if is_long_sum else 64) + 2**5 * self._roundoff * np.abs(self.centre)
         return Kinks(~smooth, np.where(smooth, 4 * roughness / times, 0.0), not np.isfinite(roughness).all())
 
 

@@ -81,7 +81,9 @@ class GradientCheck:
             if keep_ties and (kinks.mask & np.isfinite(self._differences.centre)).any():
                 # Results are tied that come from unequal inputs, and no direction is known to keep those ties.
                 return kinks
-            cotangents = self._masked_cotangents(kinks.mask)
+            # Where rounding alone parts tied values, as in the deviation of a constant row, any gradient may result.
+            unstable = keep_ties and trials > 1 and self._differences.instability > 2**5 * abs(self._differences.centre)
+            cotangents = self._masked_cotangents(kinks.mask | unstable)
             backward = Backward(cotangents, self._gradients(cotangents), kinks)
             judge = SlopeJudge(self._oracle, self._differences, backward, self._tolerance)
             failure = self._find_non_finite(judge, backward) or self._find_mismatch(judge, keep_ties)

@@ -58,8 +58,8 @@ def with_rounding_errors(arrays: Mapping[str, Array], size: Callable[[float], fl
     Code that converts its input to a plain array escapes it, and then it shows nothing.
     """
 
-    def jitter(values: Array, terms: float, *, always: bool) -> Array:
-        inexact = always or values.astype(np.float32) != values
+    def jitter(values: Array, terms: float, *, always: bool | Array) -> Array:
+        inexact = always | (values.astype(np.float32) != values)
         return np.asarray(values * (1 + size(terms) * by_value(values, key) * inexact))
 
     def operand(values: Array) -> Array:
@@ -82,7 +82,10 @@ def with_rounding_errors(arrays: Mapping[str, Array], size: Callable[[float], fl
             if name not in _EXACT and getattr(result, "dtype", None) == np.float64 and result.size:
                 result = np.asarray(result)
                 terms = _terms(name, method, np.shape(inputs[0]), result.size)
-                jittered = jitter(result, terms, always=terms > 2 or name not in _EXACT_IF_IT_FITS)
+                always = method != "__call__" or terms > 2 or name not in _EXACT_IF_IT_FITS
+                # Multiplying by a rounded reciprocal is a fair way to divide.
+                by_reciprocal = name == "divide" and method == "__call__" and np.abs(np.frexp(inputs[1])[0]) != 0.5
+                jittered = jitter(result, terms, always=always | by_reciprocal)
                 np.copyto(
                     result, jittered, where=np.asarray(options.get("where", True)) if method == "__call__" else True
                 )

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import noise
 from .differences import Differences, Direction, Kinks, Slope, combined
-from .formats import DOUBLE, SINGLE, Array, finite_magnitudes, float_format, is_float, peak
+from .formats import DOUBLE, Array, finite_magnitudes, float_format, is_float, peak
 from .reference import Oracle, Point
 from .tolerance import SHARP, Tolerance
 
@@ -99,7 +99,7 @@ class SlopeJudge:
         shares = {name: np.where(move == 0, 0.0, self.got[name] * move) for name, move in probe.direction.items()}
         got = sum(float(share.sum()) for share in shares.values())
         expected = slope.value if self.exact is None else _project(self.exact, probe.direction)
-        allowed = self._kink_residue + (slope.slack if self.exact is None or probe.at_kink else 0)
+        allowed = slope.slack if self.exact is None or probe.at_kink else 0
         for extra in self._allowances(probe, slope, shares, expected):
             allowed += extra
             if not Reading(got, expected, allowed).is_wrong:
@@ -117,9 +117,18 @@ class SlopeJudge:
             inner = _ROUNDINGS * self._roundoff * self._amplification + 2 * self._tolerance.intermediate_roundoff
             yield self._cancellation(probe, inner)
             yield self._saturation(probe, slope)
+            if not slope.terms.any():
+                # The reference shows nothing of the terms that cancel to this zero, such as one over an epsilon.
+                yield 2**6 * inner * peak(self._weights) * sum(map(combined, probe.direction.values()))
+            if probe.keeps_ties:
+                # Moving equal values together can hide large slopes that cancel, as in normalising a constant row.
+                parted = self.slope({name: self._differences.dense(name) for name in probe.direction})
+                yield (combined(finite_magnitudes(parted.terms)) + parted.slack) / 32
             yield self._conditioning(probe, expected)
             # The backward formula meets the forward's instability twice: in its values, and in dividing by them.
-            yield self._cancellation(probe, 8 * self._roundoff * self._instability**2)
+            instability = peak(self._differences.instability) / (peak(self._differences.centre) or 1)
+            yield self._cancellation(probe, 8 * self._roundoff * instability**2)
+        yield self._nearby_kinks(probe.direction)
         if self.exact is None:
             yield self._reference_noise(probe.direction, slope)
 
@@ -140,18 +149,6 @@ class SlopeJudge:
         peaks = sorted(max(peak(values), 1.0) for values in self._oracle.point.values())
         return min(math.prod(peaks[-2:]), 2.0**12)
 
-    @cached_property
-    def _instability(self) -> float:
-        """By what factor the forward formula magnifies a rounding error, as when it subtracts a large mean."""
-        point, differences, size = self._oracle.point, self._differences, SINGLE.roundoff
-        rounded = differences.outputs_at(noise.with_rounding_errors(point, lambda _: size, noise.new_key(self._rng)))
-        largest = peak(rounded - differences.centre)
-        for _ in range(3):
-            single = noise.nearby_singles(point, 8 * size, self._rng)
-            double = {name: values.astype(np.float64) for name, values in single.items()}
-            largest = max(largest, peak(differences.outputs_at(single) - differences.outputs_at(double)))
-        return largest / (size * peak(differences.centre) or 1)
-
     def _cancellation(self, probe: Probe, roundoff: float) -> float:
         """Terms as large as output over input may cancel to nothing, as in normalising a row of one element."""
         weighted = np.where(self._weights == 0, 0.0, self._weights * self._differences.centre)
@@ -168,10 +165,6 @@ class SlopeJudge:
         """Where the op is flat, as in 1 - tanh², the error is a rounding of its slope on ordinary inputs."""
         times = self._differences.step / (max(map(peak, probe.direction.values())) or 1)
         largest = combined(slope.terms)
-        if probe.keeps_ties:
-            # Moving equal values together can hide large slopes that cancel, as in normalising a constant row.
-            parted = {name: self._differences.dense(name) for name in probe.direction}
-            largest = max(largest, combined(finite_magnitudes(self.slope(parted).terms)))
         for everything in (True, False, True):
             ordinary = self._oracle.example.ordinary_floats(self._rng)
             at = {name: values for name, values in ordinary.items() if everything or name in probe.direction}
@@ -201,6 +194,12 @@ class SlopeJudge:
                 moved = _project(exact, probe.direction)
             largest = max(largest, abs(moved - expected)) if math.isfinite(moved) else math.inf
         return 2 * largest
+
+    def _nearby_kinks(self, direction: Direction) -> float:
+        """Kinks too slight to be masked: the direction's share of all of them, and those that lie along it."""
+        share = sum(map(np.count_nonzero, direction.values())) / sum(x.size for x in self._oracle.point.values())
+        along = 3 * self._differences.slope(direction, self._weights, times=2**7).slack
+        return math.sqrt(share) * self._kink_residue + min(along, self._kink_residue)
 
     def _reference_noise(self, direction: Direction, slope: Slope) -> float:
         """A reference that cancels or rounds inside is a staircase up close. Longer steps then give another slope."""
