@@ -134,7 +134,7 @@ class Benchmarks:
         terminalreporter.line(table.heading([timing for *_, timings in comparisons for timing in timings]))
         sweeps = defaultdict(list)
         for nodeid, sweep, timings in comparisons:
-            terminalreporter.line(f"\n{nodeid}  {describe(timings[0].dims)}", bold=True)
+            terminalreporter.line(f"\n{nodeid}  {describe(timings[0].dims)}".rstrip(), bold=True)
             for line in table.table(timings):
                 terminalreporter.line(f"  {line}")
             sweeps[sweep].extend(timings)
