@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ..compiler import Binary, CompiledKernel, Prebuilt, Program
 from ..compiler.resources import registers_and_local_bytes
 from ..errors import UnknownName
-from .arguments import Converter, argument_error, describe, make_converter
+from .arguments import argument_error, describe, make_converter
 from .backend import Dim3, Memory, Module
 
 if TYPE_CHECKING:
@@ -116,7 +116,8 @@ class Kernel:
         self._compiled = compiled
         self._before_launch = before_launch
         self._function = module.function(compiled)
-        self._converters: list[Converter] = [make_converter(parameter, device) for parameter in compiled.parameters]
+        # Numbered here, since a zip or an enumerate in each launch would be slower.
+        self._converters = list(enumerate(make_converter(parameter, device) for parameter in compiled.parameters))
         self._max_threads = min(device.info.max_threads_per_block, self._function.max_threads)
         self._max_grid_x = device.info.max_grid[0]
         self._max_shared = device.info.max_shared_per_block - self._function.static_shared
@@ -140,8 +141,8 @@ class Kernel:
         values: list[Any] = []
         memories: list[Memory] = []
         try:
-            for convert, argument in zip(self._converters, args):  # noqa: B905  (strict= is slow, and checked above)
-                values.append(convert(argument, memories))
+            for place, convert in self._converters:
+                values.append(convert(args[place], memories))
         except (TypeError, ValueError) as error:
             raise argument_error(self.name, len(values), self._compiled.parameters[len(values)], error) from None
         if 0 in blocks:

@@ -1,5 +1,7 @@
 """What only the GPU back end does: CuPy arrays, guard bands, and rehearsal."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -68,3 +70,10 @@ def test_rehearsal_finds_a_race_that_gives_the_right_answer(device, load_kernels
     with pytest.raises(CheckFailure, match=r"source\.cu:1") as failure, device.checking():
         load_kernels(source=source)["bump"].launch(2, 1, device.array(np.int32([5])))
     assert failure.value.kind == "race"
+
+
+def test_a_thread_that_has_not_used_cuda_can_launch(device, kernels):
+    kernel, out = kernels["put<int>"], device.zeros((), "int32")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(kernel.launch, 1, 1, out, 7).result()
+    assert out.numpy() == 7

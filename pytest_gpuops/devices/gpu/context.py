@@ -34,6 +34,7 @@ _TRAP = Source('extern "C" __global__ void stop() { __trap(); }', "stop.cu")
 
 _Query = Callable[[], tuple[Any, ...]]
 
+_cupy_stream = cupy.cuda.get_current_stream
 stream_object: Callable[[int], Any] = lru_cache(maxsize=64)(driver.CUstream)
 
 
@@ -68,7 +69,7 @@ class Context:
     @property
     def stream(self) -> int:
         chosen = self.thread.stream
-        return int(cupy.cuda.get_current_stream(self.index).ptr) if chosen is None else chosen
+        return _cupy_stream(self.index).ptr if chosen is None else chosen
 
     @contextmanager
     def current(self) -> Iterator[None]:

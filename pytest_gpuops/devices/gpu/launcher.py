@@ -24,33 +24,24 @@ class _Scratch(threading.local):
         data = ctypes.create_string_buffer(_CONFIG.size + layout.struct.size)
         start = ctypes.addressof(data) + _CONFIG.size
         pointers = (ctypes.c_void_p * len(layout.offsets))(*(start + offset for offset in layout.offsets))
-        current = ctypes.c_void_p()
         # Converted here, or ctypes would do it at every call.
         arguments = ctypes.byref(data), ctypes.c_void_p.from_param(int(function)), ctypes.byref(pointers), None
-        self.parts = data, arguments, current, ctypes.byref(current)
+        self.parts = data, arguments
 
 
 class Launcher:
     def __init__(self, context: Context, function: Any, layout: Layout) -> None:
-        library = load_driver()
-        self._launch = library.cuLaunchKernelEx
-        # It never blocks, so it need not give up the interpreter's lock.
-        self._get_current = ctypes.PYFUNCTYPE(ctypes.c_int)(("cuCtxGetCurrent", library))
+        self._launch = load_driver().cuLaunchKernelEx
         self._context = context
-        self._context_address = int(context.handle)
         self._pack = struct.Struct(_CONFIG.format + layout.struct.format.removeprefix("=")).pack_into
         self._scratch = _Scratch(function, layout)
 
     def enqueue(self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any]) -> None:
         __tracebackhide__ = True
-        context = self._context
-        data, arguments, current, current_reference = self._scratch.parts
-        self._pack(data, 0, *grid, *block, shared, context.stream, *values)
-        self._get_current(current_reference)
-        if current.value == self._context_address:
-            status = self._launch(*arguments)
-        else:
-            with context.current():
+        data, arguments = self._scratch.parts
+        self._pack(data, 0, *grid, *block, shared, self._context.stream, *values)
+        # The driver refuses a launch while another context is current, or none. That is too rare to ask about first.
+        if self._launch(*arguments):
+            with self._context.current():
                 status = self._launch(*arguments)
-        if status:
-            context.unwrap((driver.CUresult(status),))
+            self._context.unwrap((driver.CUresult(status),))
