@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .errors import CheckFailure, CompileError, Unsupported
+from .errors import CheckFailure, CompileError, CompilerMissing, Unsupported
 
 if TYPE_CHECKING:
     from .checks.domain import tensor
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CheckFailure",
     "CompileError",
+    "CompilerMissing",
     "Device",
     "DeviceArray",
     "DeviceInfo",

@@ -1,0 +1,79 @@
+"""The rules of docs/architecture.md that a tool can check."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import pytest_gpuops
+
+ROOT = Path(__file__).parent.parent
+PACKAGE = ROOT / "pytest_gpuops"
+# A part may import those after it.
+ORDER = [
+    *("__main__", "cli", "plugin", "timing", "strategies", "checks", "frameworks", "devices", "emulator", "compiler"),
+    *("shapes", "cache", "ledger", "errors"),
+]
+
+
+def imports(path, package):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def violations(path, package):
+    part = (package + "." + path.stem).split(".")[1]
+    for name in imports(path, package):
+        top, _, rest = name.partition(".")
+        target = rest.partition(".")[0]
+        points_up = top == "pytest_gpuops" and target not in ORDER[ORDER.index(part) :]
+        if points_up or top == "gpuops_examples" or (top in ("pytest", "_pytest") and part != "plugin"):
+            yield f"{package}.{path.stem} imports {name}"
+
+
+def test_imports_point_only_downwards():
+    modules = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]
+    found = [line for path in modules for line in violations(path, ".".join(path.parent.relative_to(ROOT).parts))]
+    assert found == []
+
+
+@pytest.mark.parametrize("line", ["from ..checks import domain", "from .. import Op", "import pytest"])
+def test_an_upward_import_is_noticed(tmp_path, line):
+    (tmp_path / "module.py").write_text(line)
+    assert len(list(violations(tmp_path / "module.py", "pytest_gpuops.devices"))) == 1
+
+
+def test_the_ops_use_only_public_names():
+    used = {name for path in (ROOT / "ops").glob("*.py") for name in imports(path, "gpuops_examples")}
+    ours = {name.removeprefix("pytest_gpuops.") for name in used if name.startswith("pytest_gpuops")}
+    assert ours
+    assert ours <= set(pytest_gpuops.__all__)
+
+
+def test_an_op_in_training_needs_neither_pytest_nor_hypothesis():
+    program = (
+        "import sys, numpy, gpuops_examples; print(gpuops_examples.foo(numpy.ones(2), numpy.ones(2)));"
+        "print({'pytest', 'hypothesis', 'torch', 'jax', 'tensorflow'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["4.0", "set()"]
+
+
+def test_every_package_is_listed_for_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    present = {".".join(path.parent.relative_to(ROOT).parts) for path in PACKAGE.rglob("__init__.py")}
+    assert present <= set(listed)
+
+
+def test_every_public_name_loads_and_is_in_the_reference():
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    for name in pytest_gpuops.__all__:
+        assert getattr(pytest_gpuops, name).__doc__, name
+        assert f"`{name}" in reference
