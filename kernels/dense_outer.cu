@@ -83,10 +83,10 @@ __global__ void naive_product(const float* a, const float* b, const float* bias,
 }
 
 // Needs compute capability 8.0.
-template <int Rows, int Stages, bool TransposedA, bool TransposedB>
+template <int Stages, bool TransposedA, bool TransposedB>
 __global__ void __launch_bounds__(PRODUCT_THREADS) product(const float* a, const float* b, const float* bias,
                                                            const float* gate, float* result, int rows, int cols, int depth) {
-    product_tile<Rows, Stages>(Factors<TransposedA, TransposedB>{a, b, rows, cols, depth}, Finish{bias, gate, result, cols});
+    product_tile<Stages>(Factors<TransposedA, TransposedB>{a, b, rows, cols, depth}, Finish{bias, gate, result, cols});
 }
 
 // Each block writes 8 * blockDim.x consecutive elements of one item. Memory is fastest when all blocks together sweep

@@ -3,11 +3,11 @@
 // The tensor cores take 11 significant bits, so each factor is split into a high and a low part, and three products
 // stand for one. They also truncate as they add, so they sum only 16 terms, and ordinary additions do the rest.
 //
-// Each of a block's 8 warps holds 64 x 32 sums. In a tile with fewer such pieces than warps, the warps split the
-// inner dimension, so that small products fill the card too.
+// A block computes a tile of 64 x 64, small enough for modest products to fill the card. Each of its 8 warps still
+// holds 64 x 32 sums, since 4 pairs of warps split the inner dimension. A tile twice as tall was no faster.
 #pragma once
 
-enum { PRODUCT_THREADS = 256, WARP_ROWS = 64, WARP_COLS = 32, WARP_DEPTH = 16 };
+enum { PRODUCT_THREADS = 256, SIDE = 64, WARP_COLS = 32, WARP_DEPTH = 16, SLICES = SIDE / WARP_DEPTH };
 
 // If `wanted`, copies 4 floats or 1 to shared memory in the background: zeros, where `inside` is false.
 template <int Floats> __device__ void start_copy(bool wanted, float* to, const float* from, bool inside) {
@@ -25,16 +25,11 @@ template <int Pending> __device__ void wait_for_copies() {
     __syncthreads();
 }
 
-// One factor's part of a step: Extent rows or columns of the result, by Depth of the inner dimension.
+// One factor's part of a step: SIDE rows or columns of the result, by SIDE of the inner dimension.
 // It keeps the layout that it has in global memory. InnerLast says that the inner dimension is the contiguous one.
-template <int Extent, int Depth, bool InnerLast> struct Panel {
+template <bool InnerLast> struct Panel {
     // The padding and the order of the rows leave `read` without bank conflicts.
-    enum {
-        HEIGHT = InnerLast ? Extent : Depth,
-        WIDTH = InnerLast ? Depth : Extent,
-        PITCH = WIDTH + (InnerLast ? 16 : 8),
-        SIZE = HEIGHT * PITCH,
-    };
+    enum { PITCH = SIDE + (InnerLast ? 16 : 8), SIZE = SIDE * PITCH };
     __device__ static int row_start(int row) { return (InnerLast ? row : row / 16 * 16 + row % 4 * 4 + row / 4 % 4) * PITCH; }
 
     const float* matrix;
@@ -47,12 +42,12 @@ template <int Extent, int Depth, bool InnerLast> struct Panel {
 
     template <int Floats> __device__ void fetch(bool wanted, float* panel, int first, int first_k) const {
         int top = InnerLast ? first : first_k, left = InnerLast ? first_k : first;
-        enum { ACROSS = WIDTH / Floats, DOWN = PRODUCT_THREADS / ACROSS };
+        enum { ACROSS = SIDE / Floats, DOWN = PRODUCT_THREADS / ACROSS };
         unsigned row = threadIdx.x / ACROSS, col = threadIdx.x % ACROSS * Floats;
         const float* from = matrix + size_t(top + row) * width + left + col;
         int rows_inside = int(col) < width - left ? height - top - int(row) : 0;
 #pragma unroll Floats
-        for (int pass = 0; pass < HEIGHT; pass += DOWN, from += size_t(DOWN) * width)
+        for (int pass = 0; pass < SIDE; pass += DOWN, from += size_t(DOWN) * width)
             start_copy<Floats>(wanted, panel + row_start(row + pass) + col, from, pass < rows_inside);
     }
 
@@ -132,36 +127,34 @@ template <bool TransposedA, bool TransposedB> struct Factors {
     }
 };
 
-// Computes this block's Rows x 64 tile, and calls finish(row, col, sum) for each element.
+// Computes this block's tile, and calls finish(row, col, sum) for each element.
 // ops/products.py sizes the shared memory.
-template <int Rows, int Stages, bool TransposedA, bool TransposedB, class Finish>
+template <int Stages, bool TransposedA, bool TransposedB, class Finish>
 __device__ void product_tile(Factors<TransposedA, TransposedB> factors, Finish finish) {
-    enum { COLS = 2 * WARP_COLS, PIECES = Rows / WARP_ROWS * 2, SLICES = 8 / PIECES, STEP = SLICES * WARP_DEPTH };
-    using Left = Panel<Rows, STEP, !TransposedA>;
-    using Right = Panel<COLS, STEP, TransposedB>;
+    using Left = Panel<!TransposedA>;
+    using Right = Panel<TransposedB>;
     extern __shared__ float4 product_memory[];
     float* memory = reinterpret_cast<float*>(product_memory);
 
-    int tiles_across = (factors.cols - 1) / COLS + 1, steps = (unsigned(factors.depth) + STEP - 1) / STEP;
-    int top = blockIdx.x / tiles_across * Rows, left = blockIdx.x % tiles_across * COLS;
-    int warp = threadIdx.x / 32, slice = warp / PIECES;
-    int warp_top = warp % PIECES / 2 * WARP_ROWS, warp_left = warp % 2 * WARP_COLS;
+    int tiles_across = (factors.cols - 1) / SIDE + 1, steps = (unsigned(factors.depth) + SIDE - 1) / SIDE;
+    int top = blockIdx.x / tiles_across * SIDE, left = blockIdx.x % tiles_across * SIDE;
+    int slice = threadIdx.x / 64, warp_left = threadIdx.x / 32 % 2 * WARP_COLS;
 
     auto stage = [&](unsigned step) { return memory + step % Stages * (Left::SIZE + Right::SIZE); };
     Left a(factors.a, factors.rows, factors.depth);
     Right b(factors.b, factors.cols, factors.depth);
     // Steps past the last fetch zeros. With no branch in the aligned case, its work hides between the multiplications.
     auto fetch = [&](int step) {
-        if (!a.aligned()) a.template fetch<1>(true, stage(step), top, step * STEP);
-        if (!b.aligned()) b.template fetch<1>(true, stage(step) + Left::SIZE, left, step * STEP);
-        a.template fetch<4>(a.aligned(), stage(step), top, step * STEP);
-        b.template fetch<4>(b.aligned(), stage(step) + Left::SIZE, left, step * STEP);
+        if (!a.aligned()) a.template fetch<1>(true, stage(step), top, step * SIDE);
+        if (!b.aligned()) b.template fetch<1>(true, stage(step) + Left::SIZE, left, step * SIDE);
+        a.template fetch<4>(a.aligned(), stage(step), top, step * SIDE);
+        b.template fetch<4>(b.aligned(), stage(step) + Left::SIZE, left, step * SIDE);
         asm volatile("cp.async.commit_group;" ::: "memory");
     };
     float sums[4][4][4] = {}, rows[8][4], cols[4][4];
     auto read = [&](int step) {
         Right::read(cols, stage(step) + Left::SIZE, warp_left, slice * WARP_DEPTH);
-        Left::read(rows, stage(step), warp_top, slice * WARP_DEPTH);
+        Left::read(rows, stage(step), 0, slice * WARP_DEPTH);
     };
 
 #pragma unroll 1
@@ -178,13 +171,13 @@ __device__ void product_tile(Factors<TransposedA, TransposedB> factors, Finish f
     }
 
     wait_for_copies<0>();
-    auto partial = reinterpret_cast<float(*)[Rows][COLS + 1]>(memory);
+    auto partial = reinterpret_cast<float(*)[SIDE][SIDE + 1]>(memory);
 #pragma unroll
     for (int at = 0; at < 64; ++at) {
         int i = at / 16, j = at / 4 % 4, corner = at % 4;
         int row = Left::place(threadIdx.x % 32 / 4, 2 * i + corner / 2);
         int col = Right::place(threadIdx.x % 4 * 2 + corner % 2, j);
-        partial[slice][warp_top + row][warp_left + col] = sums[i][j][corner];
+        partial[slice][row][warp_left + col] = sums[i][j][corner];
     }
     __syncthreads();
     auto total = [&](int row, int col) {
@@ -193,16 +186,16 @@ __device__ void product_tile(Factors<TransposedA, TransposedB> factors, Finish f
         for (int other = 1; other < SLICES; ++other) sum += partial[other][row][col];
         return sum;
     };
-    int col = threadIdx.x % COLS, first_row = threadIdx.x / COLS;
-    int rows_inside = col < factors.cols - left ? min(Rows, factors.rows - top) : 0;
+    int col = threadIdx.x % SIDE, first_row = threadIdx.x / SIDE;
+    int rows_inside = col < factors.cols - left ? min(SIDE, factors.rows - top) : 0;
     bool saw_nan = false;
 #pragma unroll 8
-    for (int row = first_row; row < rows_inside; row += PRODUCT_THREADS / COLS) {
+    for (int row = first_row; row < rows_inside; row += PRODUCT_THREADS / SIDE) {
         float sum = total(row, col);
         saw_nan |= sum != sum;
         finish(top + row, left + col, sum);
     }
     // Splitting an infinity gives NaN, where the true sum may be infinite.
-    for (int row = first_row; saw_nan && row < rows_inside; row += PRODUCT_THREADS / COLS)
+    for (int row = first_row; saw_nan && row < rows_inside; row += PRODUCT_THREADS / SIDE)
         if (isnan(total(row, col))) finish(top + row, left + col, factors.element(top + row, left + col));
 }

@@ -8,7 +8,9 @@ from . import cublas
 from .tiles import blocks_for
 
 THREADS = 256
-_TILE_COLS = 64
+_TILE_SIDE = 64
+# Two padded panels of kernels/product.cuh. Two such stages also hold its partial sums.
+_STAGE_BYTES = 2 * 4 * _TILE_SIDE * (_TILE_SIDE + 16)
 _MAX_STAGES = 4
 _CPP_BOOL = ("false", "true")
 
@@ -40,7 +42,11 @@ class Products:
         arguments = a, b, bias, gate, result, rows, cols, a.shape[0 if transposed_a else 1]
         layout = f"{_CPP_BOOL[transposed_a]}, {_CPP_BOOL[transposed_b]}"
         if self.variant == "tuned":
-            self._on_tensor_cores(arguments, rows, cols, layout)
+            stages = min(_MAX_STAGES, self.info.max_shared_per_block // _STAGE_BYTES)
+            tiles = blocks_for(rows, _TILE_SIDE) * blocks_for(cols, _TILE_SIDE)
+            self.kernels[f"product<{stages}, {layout}>"].launch(
+                tiles, THREADS, *arguments, shared=stages * _STAGE_BYTES
+            )
         elif self.variant == "naive":
             self.kernels[f"naive_product<{layout}>"].launch(blocks_for(result.size, THREADS), THREADS, *arguments)
         else:
@@ -49,14 +55,3 @@ class Products:
                 self.kernels["finish_product"].launch(
                     blocks_for(result.size, THREADS), THREADS, bias, gate, result, rows, cols
                 )
-
-    def _on_tensor_cores(self, arguments: tuple[object, ...], rows: int, cols: int, layout: str) -> None:
-        # The taller tile loads less for its arithmetic, but the shorter one may be needed to fill the card.
-        across = blocks_for(cols, _TILE_COLS)
-        tile_rows = 64 if blocks_for(rows, 64) * across <= self.info.multiprocessors else 128
-        step = 4096 // tile_rows
-        # Enough for the padded panels of kernels/product.cuh in any layout. Two stages also hold its partial sums.
-        stage_bytes = 4 * (tile_rows + _TILE_COLS) * (step + 16)
-        stages = min(_MAX_STAGES, self.info.max_shared_per_block // stage_bytes)
-        kernel = self.kernels[f"product<{tile_rows}, {stages}, {layout}>"]
-        kernel.launch(blocks_for(rows, tile_rows) * across, THREADS, *arguments, shared=stages * stage_bytes)

@@ -39,9 +39,15 @@ def test_against_pytorch(check_op):
     check_op(dense_outer, reference, inputs=INPUTS, dims=DIMS, framework="torch")
 
 
-@VARIANTS
+@pytest.mark.parametrize("variant", ["naive", "tuned"])
 def test_each_variant(check_op, variant):
     check_op(partial(dense_outer, variant=variant), inputs=INPUTS, dims=DIMS)
+
+
+@GPU
+@pytest.mark.usefixtures("torch")
+def test_the_cublas_variant(check_op):
+    check_op(partial(dense_outer, variant="cublas"), reference, inputs=INPUTS, dims=DIMS, framework="torch")
 
 
 def test_rows_longer_than_a_warp_holds(check_op):

@@ -1,6 +1,11 @@
 """Sharing out GPUs among xdist's workers. CI has none, so the driver's answers are staged."""
 
+import sys
+from pathlib import Path
+
 import pytest
+
+from pytest_gpuops.cli import main
 
 THREE_GPUS = """
 from pytest_gpuops.devices.gpu import availability
@@ -36,3 +41,16 @@ def test_each_worker_sees_one_gpu(pytester, monkeypatch, visible, workers, expec
     cards = sorted(pytester.path.glob("*.card"))
     assert [card.stem for card in cards] == expected
     assert {card.read_text() for card in cards} == {"false"}
+
+
+@pytest.mark.gpuops_requires(gpu=True)
+def test_the_slurm_script_runs_the_checks_and_then_the_benchmarks(pytester, monkeypatch):
+    assert main(["init", "my_op"]) == 0
+    monkeypatch.setenv("SLURM_SUBMIT_DIR", str(pytester.path / "my_op"))
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setenv("PYTHON", sys.executable)
+    result = pytester.run("bash", Path(__file__).parents[2] / "examples" / "gpuops.sbatch")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["1 test on * (GPU 0, *", "*1 passed*", "2 tests on * (GPU 0, *", "*2 passed*"])
+    written = {path.name for path in (pytester.path / "my_op" / "gpuops-results" / "7").iterdir()}
+    assert written == {"checks.xml", "benchmarks.json", "benchmarks.png"}

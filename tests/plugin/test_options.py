@@ -49,10 +49,10 @@ def test_a_suites_own_gpu_option_stops_only_runs_that_need_our_device(pytester):
     result.stdout.fnmatch_lines(["*none is usable*"])
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", [[], ["-n", "2"], ["--dist", "load", "--tx", "popen"]], ids=["alone", "n", "tx"])
 def test_the_summary_says_what_ran_where(pytester, device, device_option, workers):
     pytester.makepyfile(test_one=LAUNCHES_TWICE, test_two=LAUNCHES_TWICE, test_other="def test_other(): pass")
-    result = pytester.runpytest_subprocess(device_option, "-n", workers, "-W", "error", "--strict-markers")
+    result = pytester.runpytest_subprocess(device_option, *workers, "-p", "no:benchmark", "-W", "error", "--strict-markers")
     result.assert_outcomes(passed=3)
     result.stdout.fnmatch_lines([f"2 tests on {device.info.name} (*): 4 launches"])
     assert ("Nothing ran on a GPU" in result.stdout.str()) == device.info.emulated
