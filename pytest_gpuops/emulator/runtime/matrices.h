@@ -15,33 +15,25 @@ constexpr u32 MAX_DEPTH = 32;
 struct Element {
     double value;
     int exponent;
-    u32 shadow;
 };
 
 inline u32 element_bits(u32 format) { return format <= U8 ? 8 : format <= BF16 ? 16 : 32; }
 
 inline double power_of_two(int exponent) { return __longlong_as_double((i64)(1023 + exponent) << 52); }
 
-// The element at bit `start` of a word.
-static __noinline__ void decode(Element* element, const Word* word, u32 start, u32 format) {
-    u32 unused = 32 - element_bits(format);
-    u32 bits = word->value >> start << unused;
-    element->shadow = word->shadow >> start << unused;
-    if (format <= U8 || format == S32) {
-        element->value = format == U8 ? int(bits >> unused) : int(bits) >> unused;
-        return;
-    }
-    float value = __uint_as_float(format == TF32 ? bits & 0xffffe000 : bits);
-    if (format == F16) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(bits >> 16)));
+// The element in the low bits of a word.
+inline Element decode(u32 word, u32 format) {
+    if (format <= U8) return {double(format == U8 ? int(word & 255) : int(word << 24) >> 24), 0};
+    float value = __uint_as_float(format == TF32 ? word & 0xffffe000 : format == BF16 ? word << 16 : word);
+    if (format == F16) asm volatile("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(word)));
     int exponent = max(int(__float_as_uint(value) >> 23 & 255) - 127, format == F16 ? -14 : -126);
-    element->value = value;
-    element->exponent = value == 0 ? EXPONENT_OF_ZERO : exponent;
+    return {value, value == 0 ? EXPONENT_OF_ZERO : exponent};
 }
 
 inline u32 encode(double sum, u32 format) {
     if (format == F16) {
         u16 half;
-        asm("cvt.rn.f16.f64 %0, %1;" : "=h"(half) : "d"(sum));
+        asm volatile("cvt.rn.f16.f64 %0, %1;" : "=h"(half) : "d"(sum));
         return sum != sum ? 0x7fff : half == 0x8000 ? 0 : half;
     }
     u32 bits = __float_as_uint(fabs(sum) >= power_of_two(128) ? (float)sum : __double2float_rz(sum));
@@ -64,41 +56,58 @@ inline u32 add_integers(double sum, const Element* row, const Element* column, u
     return saturates ? __double2int_rz(sum) : (u32)__double2ll_rz(sum);
 }
 
-// A word of the 32 lanes is a tile of 8 lines, each held by 4 lanes. Returns the line's shadow.
-inline u32 gather(Element* line, const Word* quad, u32 depth_tiles, u32 format) {
+struct Line {
+    Element elements[MAX_DEPTH];
+    u32 shadow;
+    double magnitude;  // the sum of its elements' magnitudes
+};
+
+// A word of the 32 lanes is a tile of 8 lines, each held by 4 lanes.
+inline void gather(Line* line, const Word* quad, u32 depth_tiles, u32 format) {
+    Element* element = line->elements;
     u32 shadow = 0;
+    double magnitude = 0;
     LOOP (u32 place = 0; place < 4 * depth_tiles; ++place) {
         const Word* word = quad + place / 4 * 32 + place % 4;
         shadow |= word->shadow;
-        LOOP (u32 start = 0; start < 32; start += element_bits(format)) decode(line++, word, start, format);
+        LOOP (u32 start = 0; start < 32; start += element_bits(format), ++element) {
+            *element = decode(word->value >> start, format);
+            magnitude += fabs(element->value);
+        }
     }
-    return shadow;
+    line->shadow = shadow;
+    line->magnitude = magnitude;
+}
+
+inline u32 add_products(u32 sum, const Line& row, const Line& column, u32 depth, const MatrixProduct& product) {
+    if (product.sum == S32) return add_integers((int)sum, row.elements, column.elements, depth, product.saturates);
+    LOOP (u32 k = 0; k < depth; k += product.step) {
+        sum = add_floats(decode(sum, product.sum), row.elements + k, column.elements + k, product.step, product.sum);
+    }
+    return sum;
 }
 
 // The lanes have offered the tiles of the left factor, of the right one, and then each of their sums in a word.
 // Leaves the new sums on the board.
-static __noinline__ void multiply_matrices(Warp* warp, const MatrixProduct* product) {
-    Element lines[MAX_LINES][MAX_DEPTH];
-    u32 shadows[MAX_LINES];
-    u32 rows = 8 * product->row_tiles, line_count = rows + 8 * product->column_tiles;
+static __noinline__ void multiply_matrices(Warp* warp, const MatrixProduct* request) {
+    const MatrixProduct product = *request;
+    Line lines[MAX_LINES];
+    u32 rows = 8 * product.row_tiles, line_count = rows + 8 * product.column_tiles;
     LOOP (u32 line = 0; line < line_count; ++line) {
-        const Word* quad = warp->offered + line / 8 * product->depth_tiles * 32 + line % 8 * 4;
-        shadows[line] = gather(lines[line], quad, product->depth_tiles, line < rows ? product->left : product->right);
+        const Word* quad = warp->offered + line / 8 * product.depth_tiles * 32 + line % 8 * 4;
+        gather(lines + line, quad, product.depth_tiles, line < rows ? product.left : product.right);
     }
-    const Word* sums = warp->offered + line_count / 8 * product->depth_tiles * 32;
-    u32 depth = product->depth_tiles * 128 / element_bits(product->left);
-    LOOP (u32 place = 0; place < rows * (line_count - rows); ++place) {
-        u32 lane = place % 32, tile = place / 64;
-        u32 row = tile % product->row_tiles * 8 + lane / 4;
-        u32 column = rows + tile / product->row_tiles * 8 + lane % 4 * 2 + place / 32 % 2;
-        Word sum = sums[place];
-        LOOP (u32 k = 0; k < depth; k += product->step) {
-            Element start;
-            decode(&start, &sum, 0, product->sum);
-            const Element *left = lines[row] + k, *right = lines[column] + k;
-            sum.value = product->sum == S32 ? add_integers(start.value, left, right, depth, product->saturates)
-                                            : add_floats(start, left, right, product->step, product->sum);
+    const Word* sum = warp->offered + line_count / 8 * product.depth_tiles * 32;
+    Word* result = warp->board;
+    u32 depth = product.depth_tiles * 128 / element_bits(product.left);
+    LOOP (u32 first_column = rows; first_column < line_count; first_column += 8) {
+        LOOP (u32 place = 0; place < 8 * rows; ++place, ++sum, ++result) {
+            const Line& row = lines[place / 64 * 8 + place % 32 / 4];
+            const Line& column = lines[first_column + place % 4 * 2 + place / 32 % 2];
+            // Small matrices are mostly padding.
+            bool stays_zero = !sum->value && row.magnitude * column.magnitude == 0;
+            result->value = stays_zero ? 0 : add_products(sum->value, row, column, depth, product);
+            result->shadow = smeared(sum->shadow | row.shadow | column.shadow);
         }
-        warp->board[place] = {sum.value, smeared(sum.shadow | shadows[row] | shadows[column])};
     }
 }
