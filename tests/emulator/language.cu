@@ -107,7 +107,8 @@ __global__ void atomics(int* y) {
 }
 
 __global__ void greet(int* y) {
-    y[threadIdx.x] = printf("%s %d: %5.2f %-3u| %lld %#x %c 100%%\n", "thread", threadIdx.x - 1, 3.14159f, 7u, -(1ll << 40), 255, 'z');
+    y[threadIdx.x] = printf("%s %d: %5.2f %-3u| %lld %#x %c 100%%\n",
+                            "thread", threadIdx.x - 1, 3.14159f, 7u, -(1ll << 40), 255, 'z');
 }
 
 __global__ void insist(int limit, int* y) {
