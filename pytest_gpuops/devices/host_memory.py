@@ -14,7 +14,7 @@ from . import dlpack, poison
 from .array import DeviceArray
 from .backend import ALIGNMENT, Bytes, Memory
 
-GUARD_BYTES = 2**16
+GUARD_BYTES = 2**14
 _GUARD_VARIANTS = 31
 
 
@@ -70,8 +70,8 @@ class _Copy:
         region, arguments = self.region, [argument for argument, _ in self.region.starts]
         for start, side in ((region.nbytes, "past the end"), (-GUARD_BYTES, "before the start")):
             band = self._padded[GUARD_BYTES + start :][:GUARD_BYTES].view(self._guard.dtype)
-            damaged = start + band.itemsize * np.flatnonzero(band != self._guard)
-            if damaged.size:
+            if band.tobytes() != self._guard.tobytes():
+                damaged = start + band.itemsize * np.flatnonzero(band != self._guard)
                 raise CheckFailure(
                     "out-of-bounds",
                     f"The CPU kernel {kernel} wrote {side} of {arguments[0].label}, which has {region.nbytes} bytes: "

@@ -50,7 +50,8 @@ def test_registers_and_spills_are_shown(command):
     )
 
 
-def test_a_built_cubin_runs(command, device, gpu_only):
+@pytest.mark.gpuops_requires(gpu=True)
+def test_a_built_cubin_runs(command, device):
     Path("k.cu").write_text(CUDA)
     arch = "sm_{}{}".format(*device.info.compute_capability)
     command("build", "k.cu", "--arch", arch, "--kernel", "fill<int>", "-DVALUE=7")

@@ -75,7 +75,7 @@ def test_nvcc_takes_device_code_that_nvrtc_cannot(load_kernels, answer, preamble
 
 @pytest.mark.usefixtures("no_nvcc")
 def test_where_nvcc_is_needed_and_missing_the_error_says_how_to_get_it(load_kernels):
-    with pytest.raises(CompileError, match=r"(?s)source\.cu\(2\).*pip install 'pytest-gpuops\[nvcc\]'"):
+    with pytest.raises(CompileError, match=r"(?s)source\.cu\(2\).*pip install nvidia-cuda-nvcc"):
         load_kernels(source=NEEDS_NVCC)
     with pytest.raises(CompilerMissing, match=r"CUDACXX is 'no-such-nvcc'.*pip install"):
         load_kernels(source=NEEDS_NVCC, compiler="nvcc")

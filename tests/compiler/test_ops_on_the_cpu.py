@@ -40,6 +40,19 @@ def test_every_16_bit_value_is_converted_as_numpy_does(emulator, dtype, scale):
         np.testing.assert_array_equal(custom_relu(values).astype("f4"), np.maximum(values.astype("f4"), 0))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_gradients_across_threads(emulator, dtype):
+    a, b = np.random.default_rng(2).integers(-9, 9, (2, 40_077)).astype(dtype)
+    first, second, mask = np.empty_like(a), np.empty_like(a), np.empty(40 * 128, np.uint8)
+    relu = emulator.load_kernels(KERNELS / "relu.cpp", flags=FLAGS)
+    relu[f"relu_{dtype}"](a, first, mask, a.size, 3)
+    relu[f"relu_grad_{dtype}"](mask, b, second, a.size, 3)
+    assert second.tobytes() == np.where(a > 0, b, np.zeros_like(b)).tobytes()
+    foo_grad = emulator.load_kernels(KERNELS / "foo.cpp", flags=FLAGS)[f"foo_grad_{dtype}"]
+    foo_grad(a, b, np.array(2, dtype), first, second, a.size, 3)
+    np.testing.assert_array_equal(np.float64([first, second]), [2 * (b.astype(float) + 1), 2 * a.astype(float)])
+
+
 def test_dense_outer_and_its_gradients_across_threads_and_patches(monkeypatch):
     torch = pytest.importorskip("torch")
     shapes = [(101, 300), (300, 270), (270,), (270, 67), (101, 67, 67)]

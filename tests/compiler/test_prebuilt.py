@@ -24,10 +24,8 @@ def binary(device):
     return Program(Source(SOURCE, "mix.cu"), BuildOptions(), "sm_{}{}".format(*device.info.compute_capability)).base
 
 
-@pytest.fixture(params=["ptx", "cubin"])
+@pytest.fixture(params=["ptx", pytest.param("cubin", marks=pytest.mark.gpuops_requires(gpu=True))])
 def kernels(request, load_kernels, files, binary):
-    if request.param == "cubin":
-        request.getfixturevalue("gpu_only")
     return load_kernels(files({f"mix.{request.param}": getattr(binary, request.param)}))
 
 
