@@ -70,5 +70,5 @@ def import_framework(name: str) -> None:
         if error.name != name:
             raise
         raise ModuleNotFoundError(
-            f"{name} is not installed. Install the extra: pip install 'pytest-gpuops[{name}]'", name=name
+            f"{name} is not installed. Install pytest-gpuops with its `{name}` extra, pytest-gpuops[{name}].", name=name
         ) from None

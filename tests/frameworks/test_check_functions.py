@@ -217,5 +217,5 @@ def test_mistakes_in_the_test(check_op, torch, monkeypatch):
     with pytest.raises(TypeError, match="returned a value of type NoneType as the output"):
         check(lambda x: None, framework="torch")
     monkeypatch.setitem(sys.modules, "jax", None)
-    with pytest.raises(ModuleNotFoundError, match=r"pip install 'pytest-gpuops\[jax\]'"):
+    with pytest.raises(ModuleNotFoundError, match="Install pytest-gpuops with its `jax` extra"):
         check(square, framework="jax")

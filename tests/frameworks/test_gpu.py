@@ -8,7 +8,7 @@ import pytest
 from gpuops_examples import custom_relu, foo
 from pytest_gpuops import CheckFailure, tensor
 
-pytestmark = pytest.mark.usefixtures("gpu_only")
+pytestmark = pytest.mark.gpuops_requires(gpu=True)
 
 SIZE = 10_000
 # About 50 ms, so that a kernel on another stream would surely overtake the one that prepares its input.
