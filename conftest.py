@@ -9,9 +9,3 @@ def emulator():
     from pytest_gpuops.devices import get_device
 
     return get_device("emulator")
-
-
-@pytest.fixture
-def gpu_only(device):
-    if device.info.emulated:
-        pytest.skip("needs a real GPU: run with --gpu")

@@ -7,7 +7,7 @@ import torch
 from gpuops_examples import custom_relu, dense_outer, foo
 from pytest_gpuops import tensor
 
-pytestmark = pytest.mark.usefixtures("gpu_only")
+pytestmark = pytest.mark.gpuops_requires(gpu=True)
 
 ADD = """
 extern "C" __global__ void add(const float* a, const float* b, float* sum, int n) {

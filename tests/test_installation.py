@@ -93,7 +93,7 @@ def test_a_new_environment_with_no_extras(device, wheel, tmp_path):
         pytest.skip("installs from a package index and uses only the emulator: run without --gpu")
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     programs = tmp_path / "venv" / "bin"
-    run(programs / "pip", "install", "--no-compile", wheel, "pytest-xdist", cwd=tmp_path)
+    run(programs / "pip", "install", "--no-compile", wheel, cwd=tmp_path)
 
     (tmp_path / "cube.cu").write_text(KERNELS)
     (tmp_path / "test_cube.py").write_text(USERS_TEST)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .. import ledger
 from ..devices import Device
 from .dimensions import DimensionRule
 from .examples import DEFAULT_RANKS, Domain
@@ -66,4 +67,8 @@ class CheckOp:
             raise ValueError(f"max_elements={max_elements!r} must be a positive integer.")
         functions = Functions(forward, reference, backward, framework, transforms, in_place)
         judge = functions.judge(self.device, list(inputs), Tolerance(precision, rtol, atol), repeatable)
+        if judge.repeatable and self.device.info.emulated:
+            ledger.note(
+                "the emulator runs threads in one order, so only --gpu can show that atomics spoil repeatability"
+            )
         search(domain, judge, self.new_session(), explicit=examples, max_elements=max_elements, unaligned=unaligned)

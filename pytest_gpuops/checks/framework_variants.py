@@ -46,7 +46,8 @@ class VariantJudge(Judge):
         for claim in self.claims:
             claim(example)
         for variant in self._due(example):
-            judge = Judge(variant.subject, self.reference, self.tolerance, self.repeatable, self.evidence)
+            repeatable = self.repeatable and variant.period == 1
+            judge = Judge(variant.subject, self.reference, self.tolerance, repeatable, self.evidence)
             try:
                 judge._check(example)
             except Refused as refusal:

@@ -107,7 +107,8 @@ class Device:
 
     def _load(self, binary: Binary) -> Module:
         # Code with variables is loaded anew, so that no test sees the values that another left.
-        return self.backend.load(binary) if binary.used_variables else self._load_stateless(binary)
+        may_have_variables = binary.used_variables or not binary.ptx
+        return self.backend.load(binary) if may_have_variables else self._load_stateless(binary)
 
     def synchronize(self) -> None:
         """Wait for the launches so far, and raise `CheckFailure` if one of them faulted."""

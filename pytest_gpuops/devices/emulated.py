@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from .. import emulator
 from ..compiler import Binary, CompiledKernel
 from ..compiler.resources import registers_and_local_bytes
+from ..errors import Unsupported
 from . import dlpack, poison
 from .arguments import Layout
 from .backend import ALIGNMENT, Bytes, DeviceInfo, Dim3, Memory
@@ -69,15 +70,19 @@ class EmulatedFunction:
         self._kernel = kernel
         self._layout = Layout(kernel.parameters)
         self.static_shared = module.static_shared(kernel.symbol)
-        # Of the two limits that a GPU puts on a kernel's block, PTX shows __launch_bounds__ but not the registers.
-        bounds = re.search(rf"\.entry {re.escape(kernel.symbol)}\([^{{]*\.maxntid (\d+)", kernel.binary.ptx)
-        self.max_threads = int(bounds[1]) if bounds else _MAX_THREADS
+        bounds = re.search(rf"\.entry {re.escape(kernel.symbol)}\([^{{]*\.maxntid ([\d, ]+)", kernel.binary.ptx)
+        self.max_threads = math.prod(map(int, bounds[1].split(","))) if bounds else _MAX_THREADS
+        with suppress(Unsupported):  # PTX alone does not show the registers.
+            self.max_threads = min(self.max_threads, 32 * self._warps_by_registers())
 
-    def occupancy(self, threads: int, shared: int) -> float:
+    def _warps_by_registers(self) -> int:
         """As on compute capability 9.0, where each of four schedulers has 16,384 registers for its warps."""
         registers, _ = registers_and_local_bytes(self._kernel.binary.cubin, self._kernel.symbol)
+        return 4 * (16384 // (256 * math.ceil(registers / 8)))
+
+    def occupancy(self, threads: int, shared: int) -> float:
         warps = math.ceil(threads / 32)
-        by_registers = 4 * (16384 // (256 * math.ceil(registers / 8))) // warps
+        by_registers = self._warps_by_registers() // warps
         by_shared = 228 * 1024 // (128 * math.ceil((self.static_shared + shared + 1024) / 128))
         return min(32, 64 // warps, by_registers, by_shared) * warps / 64
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..compiler import Binary, CompiledKernel, Prebuilt, Program
 from ..compiler.resources import registers_and_local_bytes
-from ..errors import UnknownName
+from ..errors import UnknownName, Unsupported
 from .arguments import argument_error, describe, make_converter
 from .backend import Dim3, Memory, Module
 
@@ -77,6 +77,8 @@ class Kernels:
     def _variable(self, name: str) -> Memory:
         if name in self._latest:
             return self._latest[name][1]
+        if not self._program.base.ptx:
+            raise Unsupported(f"The variables of a cubin, such as {name!r}, cannot be reached. Load its source or PTX.")
         binaries = [self._program.base, *self._modules]
         for binary in binaries:
             if name in binary.variables:

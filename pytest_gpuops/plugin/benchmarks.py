@@ -1,7 +1,6 @@
 """The `benchmark_op` fixture, which puts its figures into pytest-benchmark's, and their table and plot."""
 
 import copy
-import os
 import warnings
 from collections import defaultdict
 from collections.abc import Generator, Iterator
@@ -14,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import ledger
+from .cards import is_worker
+from .options import sanitizer_tool
 
 if TYPE_CHECKING:
     from ..devices import Device
@@ -46,9 +47,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def why_times_mislead(config: pytest.Config) -> str | None:
-    if "PYTEST_XDIST_WORKER" in os.environ:
+    if is_worker(config):
         return "xdist's workers disturb each other"
-    if config.getoption("gpuops_debug") or config.getoption("gpuops_sanitize"):
+    if config.getoption("gpuops_debug") or sanitizer_tool(config):
         return "--gpuops-debug and --gpuops-sanitize slow kernels down"
     return None
 

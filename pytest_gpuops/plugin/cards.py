@@ -5,12 +5,12 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..errors import GpuUnavailable
-from .options import asked_for_gpu, device_name
+from .options import asked_for_gpu, device_name, sanitizer_tool
 
 if TYPE_CHECKING:
     from ..devices import Device
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _TAKE_MEMORY_AS_NEEDED = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 _COUNT_GPUS = "from pytest_gpuops.devices.gpu.availability import count_gpus; print(count_gpus())"
 _POOL_BYTES_KEPT = 2**28
+_NO_GPU = "gpuops_no_gpu"
 
 
 def open_devices() -> "list[Device]":
@@ -31,12 +32,18 @@ def device_lost() -> bool:
     return any(device.lost for device in open_devices())
 
 
+def is_worker(config: pytest.Config) -> bool:
+    """Is this one of xdist's workers, or its child? Not by the environment, which a test's own runs inherit."""
+    return hasattr(config, "workerinput") or config.getoption("gpuops_in_worker", False)
+
+
 def open_device(config: pytest.Config) -> "Device":
     from ..devices import get_device
 
     try:
         return get_device(_prepare(config))
     except GpuUnavailable as reason:
+        getattr(config, "workeroutput", {})[_NO_GPU] = _no_gpu_message(reason)
         pytest.exit(_no_gpu_message(reason), pytest.ExitCode.USAGE_ERROR)
 
 
@@ -53,7 +60,8 @@ def _prepare(config: pytest.Config) -> str:
     if name == "gpu" and (worker := _worker_number()):
         index = worker % availability.count_gpus()
     settings.timeout = config.getoption("gpuops_timeout")
-    settings.exact_allocations = config.getoption("gpuops_sanitize")
+    settings.exact_allocations = sanitizer_tool(config) == "memcheck"
+    settings.poison = sanitizer_tool(config) != "initcheck"
     return f"gpu:{index}"
 
 
@@ -93,13 +101,25 @@ def pytest_configure(config: pytest.Config) -> None:
         # With only its own card in sight, a worker's frameworks use that one too.
         if device_name(config) == "gpu" and (gpus := _visible_gpus()):
             os.environ["CUDA_VISIBLE_DEVICES"] = gpus[(_worker_number() or 0) % len(gpus)]
-        with suppress(GpuUnavailable):  # The first test that needs the GPU reports this through xdist.
+        with suppress(GpuUnavailable):  # The first test reports this.
             _prepare(config)
     elif all("popen" in worker for worker in config.getoption("tx", None) or ()):
         try:
             _prepare(config)
         except GpuUnavailable as reason:
             raise pytest.UsageError(_no_gpu_message(reason)) from None
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    if message := getattr(node, "workeroutput", {}).get(_NO_GPU):
+        print(message, file=sys.stderr)  # xdist passes on the exit status, but not the reason.
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    # Before any test can end the context with another library's kernel, so that we see whose fault it was.
+    if asked_for_gpu(item.config) and all(device.info.emulated for device in open_devices()):
+        open_device(item.config)
 
 
 @pytest.hookimpl(trylast=True)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .options import device_name
+from .options import device_name, sanitizer_tool
 
 if TYPE_CHECKING:
     from ..checks.entry import CheckOp
@@ -71,9 +71,17 @@ def _session(item: pytest.Item, call: int) -> "Session":
     command = ["pytest", test, f"--hypothesis-seed={seed}"]
     if device_name(config) != "emulator":
         command.append(f"--gpuops-device={device_name(config)}")
+    if config.getoption("gpuops_debug"):
+        command.append("--gpuops-debug")
+    if tool := sanitizer_tool(config):
+        command.append(f"--gpuops-sanitize-tool={tool}")
     if count != DEFAULT_RANDOM_EXAMPLES:
         command.append(f"--gpuops-examples={count}")
-    file_name = f"{re.sub(r'[^A-Za-z0-9_-]+', '-', item.name)[:60].strip('-')}-{digest[:8]}.npz"
+    # A pass forgets the saved failure, so runs that see different faults keep theirs apart.
+    mode = ("" if device_name(config) == "emulator" else "-gpu") + (
+        "-debug" if config.getoption("gpuops_debug") else ""
+    )
+    file_name = f"{re.sub(r'[^A-Za-z0-9_-]+', '-', item.name)[:60].strip('-')}-{digest[:8]}{mode}.npz"
     return Session(
         seed=int.from_bytes(hashlib.sha256(f"{seed}#{digest}".encode()).digest()[:8]),
         random_examples=count,

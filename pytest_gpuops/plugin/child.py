@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 
 import pytest
 
-from .cards import device_lost
+from .cards import device_lost, is_worker
 
 _EXIT_SECONDS = 60
 _LOG_TAIL = 4000
@@ -50,7 +50,7 @@ class ChildProcess:
         os.close(requests_in)
         os.close(replies_out)
         with suppress(BrokenPipeError):
-            _send(self._requests, list(config.invocation_params.args))
+            _send(self._requests, (_arguments(config), is_worker(config)))
 
     def run(self, item: pytest.Item, nextitem: pytest.Item | None) -> Outcome:
         try:
@@ -91,6 +91,13 @@ class ChildProcess:
             self._log.close()
 
 
+def _arguments(config: pytest.Config) -> list[str]:
+    """The child imports this module before pytest starts, and under -W error pytest's warning of that is fatal."""
+    given = [os.fspath(argument) for argument in config.invocation_params.args]
+    end = given.index("--") if "--" in given else len(given)
+    return [*given[:end], "-Wignore::pytest.PytestAssertRewriteWarning", *given[end:]]
+
+
 def _send(pipe: IO[bytes], message: object) -> None:
     pickle.dump(message, pipe)
     pipe.flush()
@@ -99,7 +106,8 @@ def _send(pipe: IO[bytes], message: object) -> None:
 class Server:
     """The child's end, as a plugin."""
 
-    def __init__(self, requests: IO[bytes], replies: IO[bytes], scratch: Path) -> None:
+    def __init__(self, requests: IO[bytes], replies: IO[bytes], scratch: Path, *, in_worker: bool) -> None:
+        self._in_worker = in_worker
         self._requests = requests
         self._replies = replies
         self._scratch = scratch
@@ -111,7 +119,9 @@ class Server:
         # The parent does the distributing and the reporting, and pytest would empty a shared --basetemp.
         overrides: dict[str, object] = {"numprocesses": None, "dist": "no", "distload": False, "tx": [], "maxfail": 0}
         overrides |= {"usepdb": False, "trace": False, "xmlpath": None, "cacheclear": False}
-        vars(config.option).update(overrides, basetemp=str(self._scratch), gpuops_is_child=True)
+        vars(config.option).update(
+            overrides, basetemp=str(self._scratch), gpuops_is_child=True, gpuops_in_worker=self._in_worker
+        )
         return (yield)
 
     @pytest.hookimpl(trylast=True)
@@ -166,4 +176,5 @@ def serve(requests_fd: int, replies_fd: int) -> None:
     os.set_inheritable(requests_fd, False)
     os.set_inheritable(replies_fd, False)
     with tempfile.TemporaryDirectory(prefix="gpuops-") as scratch:
-        sys.exit(pytest.main(pickle.load(requests), plugins=[Server(requests, replies, Path(scratch))]))
+        arguments, in_worker = pickle.load(requests)
+        sys.exit(pytest.main(arguments, plugins=[Server(requests, replies, Path(scratch), in_worker=in_worker)]))

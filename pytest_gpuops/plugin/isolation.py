@@ -16,6 +16,7 @@ import pytest
 from .. import ledger
 from ..errors import CheckFailure
 from .cards import device_lost, open_devices
+from .options import sanitizer_tool
 
 if TYPE_CHECKING:
     from .child import ChildProcess, Outcome
@@ -75,10 +76,10 @@ class Dispatcher:
     def __init__(self, config: pytest.Config) -> None:
         self._child: ChildProcess | None = None
         self._sanitizer = None
-        if config.getoption("gpuops_sanitize"):
+        if tool := sanitizer_tool(config):
             from .sanitizer import Sanitizer
 
-            self._sanitizer = Sanitizer(config.getoption("gpuops_sanitize_tool"))
+            self._sanitizer = Sanitizer(tool)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:

@@ -47,8 +47,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--gpuops-sanitize-tool",
         choices=("memcheck", "racecheck", "initcheck", "synccheck"),
-        default="memcheck",
-        help="the tool that --gpuops-sanitize uses (default: memcheck)",
+        help="as --gpuops-sanitize, with this tool in place of memcheck",
     )
 
 
@@ -68,13 +67,18 @@ def pytest_load_initial_conftests(
     return result
 
 
+def sanitizer_tool(config: pytest.Config) -> str | None:
+    chosen: str | None = config.getoption("gpuops_sanitize_tool")
+    return chosen or ("memcheck" if config.getoption("gpuops_sanitize") else None)
+
+
 def device_name(config: pytest.Config) -> str:
     chosen: str | None = config.getoption("gpuops_device")
-    wants_gpu = _GPU_FLAG_OWNER in config.stash or config.getoption("gpuops_sanitize")
+    wants_gpu = _GPU_FLAG_OWNER in config.stash or sanitizer_tool(config)
     return chosen or ("gpu" if wants_gpu else "emulator")
 
 
 def asked_for_gpu(config: pytest.Config) -> bool:
     """A suite's own --gpu may have nothing to do with us, so it counts only once a test uses our device."""
-    by_flag = config.stash.get(_GPU_FLAG_OWNER, None) == "plugin" or config.getoption("gpuops_sanitize")
+    by_flag = config.stash.get(_GPU_FLAG_OWNER, None) == "plugin" or sanitizer_tool(config)
     return bool(by_flag) or config.getoption("gpuops_device") not in (None, "emulator")

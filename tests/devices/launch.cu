@@ -50,6 +50,17 @@ __global__ void weigh(float* out) { out[threadIdx.x] = weights[threadIdx.x]; }
 
 __global__ void __launch_bounds__(64) bounded() {}
 
+__global__ void hungry(volatile float* x) {
+    float held[100];
+#pragma unroll
+    for (int i = 0; i < 100; ++i) held[i] = x[i];
+#pragma unroll
+    for (int i = 0; i < 100; ++i) x[i] = held[99 - i];
+}
+
+__global__ void point_at(float** table, float* y) { *table = y; }
+__global__ void write_through(float** table) { **table = 5; }
+
 __global__ void copy(const float* x, float* y, int shift) { y[int(threadIdx.x) + shift] = x[threadIdx.x]; }
 
 __global__ void first_of_each(const float* const* rows, float* out) { out[threadIdx.x] = rows[threadIdx.x][0]; }

@@ -70,6 +70,14 @@ def test_tables_of_pointers_raise_no_alarm(device, kernels):
         assert out.unwritten() is None
 
 
+def test_a_write_through_a_stored_pointer_counts(device, kernels):
+    with device.checking():
+        table, y = device.empty(1, "uint64"), device.empty(1, "float32")
+        kernels["point_at"].launch(1, 1, table, y)
+        kernels["write_through"].launch(1, 1, table)
+        assert (y.numpy().tolist(), y.unwritten()) == ([5], None)
+
+
 def test_none_is_a_null_pointer(device, kernels):
     out = device.empty((), "int32")
     for maybe, expected in ((None, 1), (device.zeros(1, "float32"), 0)):
@@ -218,6 +226,7 @@ def test_wrong_arrays_are_refused_even_for_an_empty_grid(kernels, arguments, mes
         ("count<1>", 1, 1, 2**20, ValueError, r"shared=1048576 .* outside 0 to \d+ bytes"),
         ("count<1>", 1, 1, -4, ValueError, "shared=-4"),
         ("count<1>", 1, 1, 0.0, TypeError, "not an integer number of bytes"),
+        ("hungry", 1, 1024, 0, ValueError, "limit of (384|512) set by this kernel's registers"),
         ("bounded", 1, 65, 0, ValueError, "limit of 64 set by .*__launch_bounds__"),
     ],
 )

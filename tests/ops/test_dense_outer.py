@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 from gpuops_examples import dense_outer
+from gpuops_examples.dense_outer import reference as numpy_reference
 from pytest_gpuops import tensor
 
 GPU = pytest.mark.gpuops_requires(gpu=True)
 VARIANTS = pytest.mark.parametrize("variant", ["naive", pytest.param("cublas", marks=GPU), "tuned"])
-# Large enough for several tiles and steps of the products, and past the size that takes one launch.
-DIMS = {"batch": (0, 9), "inputs": (0, 150), "width": (0, 260), "n": (0, 40)}
+# Several tiles and steps of the products, past the size that takes one launch. The emulator is slow at tensor cores,
+# so the budget thins the examples.
+TILED = {"dims": {"batch": (2, 66), "inputs": (60, 130), "width": (62, 260), "n": (16, 70)}, "max_elements": 2**16}
+SMALL = {"dims": {"batch": (0, 2), "inputs": (0, 3), "width": (0, 4), "n": (0, 4)}, "max_elements": 40}
 INPUTS = {
     "x": tensor("batch inputs", low=-2, high=2),
     "w1": tensor("inputs width", low=-1, high=1),
@@ -35,23 +38,33 @@ def random_inputs(batch, inputs, width, n):
 
 
 @pytest.mark.usefixtures("torch")
-def test_against_pytorch(check_op):
-    check_op(dense_outer, reference, inputs=INPUTS, dims=DIMS, framework="torch")
+@pytest.mark.parametrize("variant", ["auto", pytest.param("cublas", marks=GPU)])
+def test_against_pytorch(check_op, variant):
+    check_op(partial(dense_outer, variant=variant), reference, inputs=INPUTS, framework="torch", **TILED)
 
 
 @pytest.mark.parametrize("variant", ["naive", "tuned"])
-def test_each_variant(check_op, variant):
-    check_op(partial(dense_outer, variant=variant), inputs=INPUTS, dims=DIMS)
+def test_tiled_sizes(check_op, variant):
+    ragged = dict(zip(INPUTS, (array.clip(-1, 1) for array in random_inputs(65, 130, 68, 17)), strict=True))
+    check_op(partial(dense_outer, variant=variant), inputs=INPUTS, examples=[ragged], **TILED)
 
 
-@GPU
-@pytest.mark.usefixtures("torch")
-def test_the_cublas_variant(check_op):
-    check_op(partial(dense_outer, variant="cublas"), reference, inputs=INPUTS, dims=DIMS, framework="torch")
+def test_small_sizes(check_op):
+    check_op(partial(dense_outer, variant="naive"), inputs=INPUTS, **SMALL)
 
 
 def test_rows_longer_than_a_warp_holds(check_op):
-    check_op(dense_outer, inputs=INPUTS, dims={"batch": (1, 1), "inputs": (2, 2), "width": (3, 3), "n": (516, 517)})
+    dims = {"batch": 1, "inputs": 2, "width": 3, "n": (516, 517)}
+    check_op(dense_outer, inputs=INPUTS, dims=dims, max_elements=2**11)
+
+
+@VARIANTS
+@pytest.mark.parametrize("sizes", [(0, 3, 4, 5), (2, 0, 4, 5), (2, 3, 0, 5), (2, 3, 4, 0), (3, 9, 7, 11)], ids=str)
+def test_empty_and_single_launch_sizes(device, variant, sizes):
+    inputs = random_inputs(*sizes)
+    with device.checking():
+        out = dense_outer(*map(device.array, inputs), variant=variant).numpy()
+    np.testing.assert_allclose(out, numpy_reference(*inputs), rtol=1e-4, atol=1e-9)
 
 
 @VARIANTS

@@ -13,7 +13,7 @@ from pytest_gpuops.plugin import cards
 
 cards._COUNT_GPUS = "print(3)"
 availability.count_gpus = lambda: 3
-availability.require_gpu = lambda index: None
+availability.require_gpu = cards.open_device = lambda _: None
 
 def pytest_sessionfinish(session):
     import os

@@ -93,7 +93,8 @@ os.execv(command[0], command)
 """
 PRETEND_GPU = """
 from pytest_gpuops.devices.gpu import availability
-availability.require_gpu = lambda index: None
+from pytest_gpuops.plugin import cards
+availability.require_gpu = cards.open_device = lambda _: None
 """
 
 
@@ -110,7 +111,7 @@ def test_later_tests_get_their_own_verdicts(pytester, workers):
 
 def test_last_failed_remembers_failures_in_children(pytester):
     pytester.makepyfile(STAGED_LOSSES)
-    pytester.runpytest_subprocess("--maxfail=2").assert_outcomes(passed=1, failed=2)
+    pytester.runpytest_subprocess("--maxfail=2", "-W", "error").assert_outcomes(passed=1, failed=2)
     (pytester.path / "lock").unlink(missing_ok=True)
     pytester.runpytest_subprocess("--lf").assert_outcomes(failed=2)
 
@@ -125,6 +126,24 @@ def test_real_faults_fail_only_their_own_tests(pytester, workers):
         [r".*\[out-of-bounds\] The kernel wild", r".*\[misaligned\] The kernel skewed", r".*\[hang\] The kernel spin"]
     )
     result.stdout.re_match_lines_random([r".*kernel stall.*still running", r".*\.npz"])
+
+
+@pytest.mark.gpuops_requires(gpu=True)
+def test_another_librarys_fault_before_our_first_test(pytester):
+    pytester.makepyfile(
+        """
+        import cupy
+
+        def test_theirs():
+            cupy.RawKernel('extern "C" __global__ void stop() { __trap(); }', "stop")((1,), (1,), ())
+
+        def test_ours(device):
+            assert device.zeros(1).numpy() == 0
+        """
+    )
+    result = pytester.runpytest_subprocess("--gpu")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["FAILED *test_theirs*"])
 
 
 @pytest.mark.gpuops_requires(gpu=True)
@@ -162,6 +181,6 @@ def test_a_finding_fails_a_test_that_otherwise_passed(pytester, monkeypatch, too
         def test_after(): pass
         """
     )
-    result = pytester.runpytest_subprocess("--gpuops-sanitize", "--gpuops-sanitize-tool", tool)
+    result = pytester.runpytest_subprocess("--gpuops-sanitize-tool", tool)
     result.assert_outcomes(passed=2, failed=1)
     result.stdout.fnmatch_lines(["Invalid __global__ read of size 4 bytes", "FAILED *::test_culprit*"])

@@ -44,15 +44,19 @@ def test_a_suites_own_gpu_option_stops_only_runs_that_need_our_device(pytester):
     pytester.makepyfile(test_theirs="def test_flag(pytestconfig): assert pytestconfig.getoption('--gpu')")
     pytester.runpytest_subprocess("--gpu").assert_outcomes(passed=1)
     pytester.makepyfile(test_ours=LAUNCHES_TWICE)
-    result = pytester.runpytest_subprocess("--gpu")
-    assert result.ret == pytest.ExitCode.USAGE_ERROR
-    result.stdout.fnmatch_lines(["*none is usable*"])
+    for workers in ("0", "1"):
+        result = pytester.runpytest_subprocess("--gpu", "-n", workers)
+        assert result.ret != pytest.ExitCode.OK
+        assert workers == "1" or result.ret == pytest.ExitCode.USAGE_ERROR
+        assert "none is usable" in result.stdout.str() + result.stderr.str()
 
 
 @pytest.mark.parametrize("workers", [[], ["-n", "2"], ["--dist", "load", "--tx", "popen"]], ids=["alone", "n", "tx"])
 def test_the_summary_says_what_ran_where(pytester, device, device_option, workers):
     pytester.makepyfile(test_one=LAUNCHES_TWICE, test_two=LAUNCHES_TWICE, test_other="def test_other(): pass")
-    result = pytester.runpytest_subprocess(device_option, *workers, "-p", "no:benchmark", "-W", "error", "--strict-markers")
+    result = pytester.runpytest_subprocess(
+        device_option, *workers, "-p", "no:benchmark", "-W", "error", "--strict-markers"
+    )
     result.assert_outcomes(passed=3)
     result.stdout.fnmatch_lines([f"2 tests on {device.info.name} (*): 4 launches"])
     assert ("Nothing ran on a GPU" in result.stdout.str()) == device.info.emulated
@@ -90,7 +94,7 @@ def test_relative_paths_start_at_each_test_file(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=2)
 
 
-def test_junit_has_the_kind_and_the_sizes(pytester):
+def test_a_failure_carries_its_kind_sizes_and_mode(pytester):
     pytester.makepyfile(
         """
         from pytest_gpuops import tensor
@@ -100,7 +104,9 @@ def test_junit_has_the_kind_and_the_sizes(pytester):
                      dims={"n": (3, 9)})
         """
     )
-    pytester.runpytest_subprocess("--junitxml=out.xml", "-W", "error").assert_outcomes(failed=1)
+    result = pytester.runpytest_subprocess("--junitxml=out.xml", "-W", "error", "--gpuops-debug")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*inputs: *-debug.npz", "*replay: * --gpuops-debug"])
     properties = ElementTree.parse(pytester.path / "out.xml").findall(".//property")
     assert {entry.get("name"): entry.get("value") for entry in properties} == {
         "gpuops_kind": "value",

@@ -13,11 +13,12 @@ TINY = {"reference": lambda x: 3 * x, "inputs": {"x": tensor("1000")}}
 
 
 @pytest.fixture
-def hold(gpu_only, load_kernels):
+def hold(load_kernels):
     kernel = load_kernels(Path(timing.__file__).with_name("probes.cu"))["hold"]
     return lambda seconds: kernel.launch(1, 1, int(seconds * 1e9))
 
 
+@pytest.mark.gpuops_requires(gpu=True)
 def test_device_time_leaves_out_the_host(compare, scale, hold):
     def forward(x):
         hold(0.002)
@@ -29,6 +30,7 @@ def test_device_time_leaves_out_the_host(compare, scale, hold):
     assert 0.002 <= result.median < 0.004 <= result.host
 
 
+@pytest.mark.gpuops_requires(gpu=True)
 def test_work_on_another_stream_is_not_missed(compare, scale, hold):
     import cupy
 
@@ -44,12 +46,14 @@ def test_work_on_another_stream_is_not_missed(compare, scale, hold):
     assert any(note.startswith("op's figure is wall time") for note in ledger.drain()["notes"])
 
 
-def test_an_op_that_waits_for_the_gpu_is_noted(compare, scale, device, gpu_only):
+@pytest.mark.gpuops_requires(gpu=True)
+def test_an_op_that_waits_for_the_gpu_is_noted(compare, scale, device):
     compare(lambda x: (device.synchronize(), scale(x))[1], **TINY)
     assert any("its figure includes host time" in note for note in ledger.drain()["notes"])
 
 
-def test_each_library_is_timed_on_its_own_stream(compare, device, gpu_only):
+@pytest.mark.gpuops_requires(gpu=True)
+def test_each_library_is_timed_on_its_own_stream(compare, device):
     import jax
 
     def triple(x):

@@ -33,7 +33,8 @@ def test_small_blocks_and_shared_memory_lower_occupancy(load_kernels):
     assert kernel.resources((16, 16), shared=60_000).occupancy <= 0.5
 
 
-def test_the_emulator_agrees_with_the_driver(device, emulator, gpu_only):
+@pytest.mark.gpuops_requires(gpu=True)
+def test_the_emulator_agrees_with_the_driver(device, emulator):
     if device.info.compute_capability != emulator.info.compute_capability:
         pytest.skip("the emulator stands for another kind of card")
     real, emulated = (place.load_kernels(source=HUNGRY)["hungry"] for place in (device, emulator))

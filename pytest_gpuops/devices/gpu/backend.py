@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import cupy
 import numpy as np
@@ -51,6 +52,7 @@ class GpuBackend:
         self.context = Context(index, f"sm_{major}{minor}")
         self.is_checking = False
         self._guarded: list[GpuMemory] = []
+        self._shadowed: WeakSet[GpuMemory] = WeakSet()
 
     @property
     def stream(self) -> int:
@@ -71,11 +73,17 @@ class GpuBackend:
             memory = allocate_guarded(self.context, nbytes, dtype, skew)
             memory.shadow = stand_in(memory, initialised=zeroed) if nbytes <= MAX_BYTES else None
             self._guarded.append(memory)
+            self._shadowed.add(memory)
         else:
             memory = allocate(self.context, nbytes, skew)
-        if zeroed or self.is_checking:
+        if zeroed or (self.is_checking and settings.poison):
             memory.fill(0, nbytes, np.uint8(0) if zeroed else poison.pattern(dtype))
         return memory
+
+    def forget_shadows(self) -> None:
+        """A launch that was not rehearsed may have written to any array, through a pointer stored in memory."""
+        while self._shadowed:
+            self._shadowed.pop().shadow = None
 
     def borrow(self, pointer: int, nbytes: int, owner: object) -> GpuMemory:
         return GpuMemory(self.context, pointer, nbytes, owner)

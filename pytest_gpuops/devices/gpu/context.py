@@ -129,15 +129,23 @@ class Context:
         if settings.timeout is None:
             return
         with self.current():
-            if _poll(query, settings.timeout):
-                return
-            self.lost = True
-            self.hung = not self._stop_running_kernels(query)
+            try:
+                if _poll(query, settings.timeout):
+                    return
+            except KeyboardInterrupt:
+                if not _poll(query, _STOP_SECONDS):
+                    self._abandon(query)  # Or the process would wait for the kernel as it exits.
+                raise
+            self._abandon(query)
         raise CheckFailure(
             "hang",
             f"{self._suspect()} was still running on the GPU after {settings.timeout:g} s. "
             "If it needs that long, raise --gpuops-timeout.",
         )
+
+    def _abandon(self, query: _Query) -> None:
+        self.lost = self.hung = True
+        self.hung = not self._stop_running_kernels(query)
 
     def _suspect(self) -> str:
         return f"The kernel {self.last_kernel}, or one not yet waited for," if self.last_kernel else "A kernel"

@@ -19,7 +19,7 @@ _guard_variants = itertools.cycle(range(1, 32))
 
 
 class GpuMemory:
-    __slots__ = ("address", "context", "exported", "guard", "nbytes", "owner", "shadow")
+    __slots__ = ("__weakref__", "address", "context", "exported", "guard", "nbytes", "owner", "shadow")
 
     def __init__(self, context: Context, address: int, nbytes: int, owner: object) -> None:
         self.context = context

@@ -98,7 +98,8 @@ class GpuFunction:
     ) -> None:
         __tracebackhide__ = True
         variables = {symbol: self._module.variable(symbol) for symbol in self._module.binary.used_variables.values()}
-        self._module.rehearsal.run(self._kernel, grid, block, shared, values, memories, variables)
+        if not self._module.rehearsal.run(self._kernel, grid, block, shared, values, memories, variables):
+            self._backend.forget_shadows()
         self._context.last_kernel = self._kernel.name
         self._enqueue(grid, block, shared, values)
         self._context.wait()

@@ -41,20 +41,19 @@ class Rehearsal:
         values: Sequence[Any],
         memories: Sequence[GpuMemory],
         variables: Mapping[str, GpuMemory],
-    ) -> None:
-        """Raise `CheckFailure` if the emulator finds a fault. Where it cannot tell, the summary says so."""
+    ) -> bool:
+        """Raise `CheckFailure` if the emulator finds a fault. Where it cannot tell, note why and return False."""
         __tracebackhide__ = True
         try:
             if math.prod(grid) * math.prod(block) > MAX_THREADS or sum(m.nbytes for m in set(memories)) > MAX_BYTES:
                 raise Unsupported(f"it has over {MAX_THREADS:,} threads or {MAX_BYTES // 2**20} MB of arguments")
             self._emulate(kernel, grid, block, shared, values, _stand_ins(memories), variables)
         except (Unsupported, CompileError) as reason:
-            for memory in memories:
-                memory.shadow = None
             ledger.count("launches not rehearsed")
             ledger.note(f"{kernel.name} was not rehearsed on the emulator: {str(reason).splitlines()[0]}")
-        else:
-            ledger.count("launches rehearsed")
+            return False
+        ledger.count("launches rehearsed")
+        return True
 
     def _emulate(
         self,

@@ -9,6 +9,8 @@ class Settings:
     """Seconds of waiting after which a kernel counts as hung."""
     exact_allocations: bool = False
     """No pool and no guard bands, either of which would hide an overrun from compute-sanitizer."""
+    poison: bool = True
+    """Off for compute-sanitizer's initcheck, to which poisoned memory is initialised."""
 
 
 settings = Settings()
