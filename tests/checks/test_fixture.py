@@ -24,8 +24,10 @@ def test_scale(device, check_op):
 
 
 @pytest.fixture
-def run(pytester):
+def run(pytester, monkeypatch):
     """Runs the test file, and returns the result with the inputs that the op saw."""
+    # An inner --hypothesis-seed sets this for the whole process.
+    monkeypatch.setattr("hypothesis.core.global_force_seed", None)
 
     def run(*arguments, right_up_to=99, high=2):
         pytester.makepyfile(test_scale=TEST_FILE.format(right_up_to=right_up_to, high=high))
