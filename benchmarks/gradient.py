@@ -75,9 +75,6 @@ def peak_bytes(elements):
 def main():
     torch.set_num_threads(1)
     ours(COLUMNS, 1)
-    for outcome, factor in (("passing", 1), ("failing", 1.01)):
-        fast, slow = seconds(ours, 2**14, factor), seconds(gradcheck, 2**14, factor)
-        print(f"16,384 elements, {outcome}: {fast:.3f} s, gradcheck {slow:.1f} s, {slow / fast:,.0f} times faster")
     (small_time, small_bytes), (large_time, large_bytes) = (
         (seconds(ours, elements, 1), peak_bytes(elements)) for elements in (2**20, 10 * 2**20)
     )
@@ -85,6 +82,9 @@ def main():
     print(
         f"10M elements: {large_time / small_time:.1f} times the time, {large_bytes / small_bytes:.1f} times the memory"
     )
+    for outcome, factor in (("passing", 1), ("failing", 1.01)):
+        fast, slow = seconds(ours, 2**14, factor), seconds(gradcheck, 2**14, factor)
+        print(f"16,384 elements, {outcome}: {fast:.3f} s, gradcheck {slow:.1f} s, {slow / fast:,.0f} times faster")
 
 
 if __name__ == "__main__":
