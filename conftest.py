@@ -9,3 +9,10 @@ def emulator():
     from pytest_gpuops.devices import get_device
 
     return get_device("emulator")
+
+
+@pytest.fixture
+def pytester(pytester, monkeypatch):
+    """Inner runs must not take themselves for xdist's workers, in which pytest-benchmark is off."""
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+    return pytester

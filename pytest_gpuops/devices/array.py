@@ -36,6 +36,8 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 class DeviceArray:
+    """Made by a `Device`, and passed to its kernels."""
+
     __slots__ = ("__weakref__", "device", "dtype", "memory", "shape", "size", "start")
 
     def __init__(

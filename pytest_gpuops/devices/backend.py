@@ -19,6 +19,8 @@ ALIGNMENT = 256
 
 @dataclass(frozen=True)
 class DeviceInfo:
+    """What a device is, and the limits of a launch on it."""
+
     name: str
     emulated: bool
     compute_capability: tuple[int, int]

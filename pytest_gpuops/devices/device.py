@@ -23,6 +23,8 @@ _LOADED_MODULES_KEPT = 128
 
 
 class Device:
+    """A GPU or the emulator. It makes the arrays that kernels take."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.info = backend.info

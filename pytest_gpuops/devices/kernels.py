@@ -106,6 +106,8 @@ class Kernels:
 
 
 class Kernel:
+    """One compiled kernel, which knows its parameters' types."""
+
     def __init__(
         self,
         device: "Device",

@@ -8,8 +8,9 @@ from gpuops_examples import foo
 DTYPES = ["float16", "bfloat16", "float32", "float64"]
 
 
-def test_values_and_gradients(check_op):
-    check_op(foo)
+def test_values_and_gradients(device, check_op):
+    # Several tiles. The default of a million elements, in four dtypes, takes minutes on the emulator.
+    check_op(foo, dims={"...": (0, 20_000)} if device.info.emulated else None)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
