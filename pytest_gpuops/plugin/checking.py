@@ -4,8 +4,8 @@ import argparse
 import hashlib
 import itertools
 import os
+import random
 import re
-import secrets
 import shlex
 import sys
 import time
@@ -62,7 +62,7 @@ def _session(item: pytest.Item, call: int) -> "Session":
     digest = hashlib.sha256(f"{item.nodeid}#{call}".encode()).hexdigest()
     seed = config.getoption("--hypothesis-seed", None)
     if seed is None:
-        seed = 0 if profile.derandomize else secrets.randbelow(10**6)
+        seed = 0 if profile.derandomize else random.SystemRandom().randrange(10**6)
     asked: int | None = config.getoption("gpuops_examples")
     by_profile = None if profile.max_examples == _HYPOTHESIS_DEFAULT_EXAMPLES else profile.max_examples
     count = next(count for count in (asked, by_profile, DEFAULT_RANDOM_EXAMPLES) if count is not None)
