@@ -46,6 +46,7 @@ def run(pytester, device_option, monkeypatch):
 
 
 def test_figures_reach_the_table_the_json_the_histogram_and_the_plot(run, pytester, device):
+    pytest.importorskip("pygal", reason="histograms need the benchmark extra")
     options = ["--benchmark-json=out.json", "--benchmark-histogram=bars", "--gpuops-plot=plots/out.svg"]
     result = run("--benchmark-only", "-Werror::pytest.PytestWarning", *options)
     result.assert_outcomes(passed=2, skipped=1, warnings=0)

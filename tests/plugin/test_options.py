@@ -71,7 +71,7 @@ def test_an_unrelated_suite_sees_nothing_of_us(pytester):
             assert not {"numpy", "cuda", "cupy", "llvmlite", "torch", "jax", "tensorflow"} & set(sys.modules)
         """
     )
-    result = pytester.runpytest_subprocess("-q")
+    result = pytester.runpytest_subprocess("-q", "--disable-plugin-autoload", "-p", "gpuops")
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*gpuops*")
 
