@@ -38,7 +38,14 @@ class Plan:
             return None
 
 
-plan_for = lru_cache(CALLS_KEPT)(Plan)
+def plan_for(definition: Definition, inputs: tuple[Spec, ...], static: tuple[Static, ...]) -> Plan:
+    return _plan_for(definition, inputs, static, repr(static))
+
+
+@lru_cache(CALLS_KEPT)
+def _plan_for(definition: Definition, inputs: tuple[Spec, ...], static: tuple[Static, ...], spelling: str) -> Plan:
+    """`spelling` keeps -0.0 apart from 0.0, which equals it."""
+    return Plan(definition, inputs, static)
 
 
 class Job:

@@ -98,9 +98,14 @@ def _dense(tensor: Tensor) -> Tensor:
     return tensor.detach().to_dense().resolve_neg().contiguous()
 
 
-@lru_cache(CALLS_KEPT)
 def eager_for(definition: Definition, static: tuple[Static, ...], *inputs: tuple[Any, Any, Any]) -> Eager:
     """Each of `inputs` is a shape, a dtype and a device."""
+    return _eager_for(definition, inputs, static, repr(static))
+
+
+@lru_cache(CALLS_KEPT)
+def _eager_for(definition: Definition, inputs: Sequence[Any], static: tuple[Static, ...], spelling: str) -> Eager:
+    """`spelling` keeps -0.0 apart from 0.0, which equals it."""
     shapes, dtypes, devices = zip(*inputs, strict=True)
     definition.schema.require_one_place(devices)
     return Eager(definition, Call(shapes, dtypes, static), devices[0])

@@ -63,3 +63,9 @@ def test_ops_of_one_name_stay_apart(framework, make_double):
     first, second = make_double(), make_double(triple)
     x = framework.array(A)
     assert [framework.numpy(op(x))[0] for op in (first, second, first)] == [2, 3, 2]
+
+
+def test_the_two_zeros_are_different_static_arguments(framework, pick):
+    arrays = [framework.array(values) for values in (A, IDS, A * A)]
+    picked = [framework.numpy(pick(*arrays, scale=scale)[0]) for scale in (0.0, -0.0)]
+    assert np.signbit(picked).tolist() == [[False] * 3, [True] * 3]
