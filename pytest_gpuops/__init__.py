@@ -3,11 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .errors import CheckFailure, CompileError, CompilerMissing, Unsupported
-
 if TYPE_CHECKING:
     from .checks.domain import tensor
     from .devices import Device, DeviceArray, DeviceInfo, HostKernels, Kernel, Kernels
+    from .errors import CheckFailure, CompileError, CompilerMissing, Unsupported
     from .frameworks import Implementation, Op
     from .timing.winners import tuned
 
@@ -28,8 +27,11 @@ __all__ = [
     "tuned",
 ]
 
-# pytest imports this package in every suite, so whatever needs NumPy or CUDA loads on first use.
+# pytest imports this package in every suite, so each name loads on first use.
 _LAZY_MODULES = {
+    "CheckFailure": ".errors",
+    "CompileError": ".errors",
+    "CompilerMissing": ".errors",
     "Device": ".devices",
     "DeviceArray": ".devices",
     "DeviceInfo": ".devices",
@@ -38,6 +40,7 @@ _LAZY_MODULES = {
     "Kernel": ".devices",
     "Kernels": ".devices",
     "Op": ".frameworks",
+    "Unsupported": ".errors",
     "tensor": ".checks.domain",
     "tuned": ".timing.winners",
 }

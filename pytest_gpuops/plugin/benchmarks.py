@@ -5,7 +5,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from dataclasses import asdict
-from importlib import util
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import ledger
-from .cards import is_worker
-from .options import sanitizer_tool
+from .options import why_times_mislead
 
 if TYPE_CHECKING:
     from ..devices import Device
@@ -22,43 +20,7 @@ if TYPE_CHECKING:
     from ..timing.figures import Timing
 
 _FORMAT_VERSION = 1
-_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
-_INSTALL = "Install pytest-gpuops with its `benchmark` extra."
 _COMPARISONS = pytest.StashKey[list[list[dict[str, Any]]]]()
-
-
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("gpuops").addoption(
-        "--gpuops-plot",
-        type=Path,
-        metavar="FILE",
-        help="write a plot of each benchmark's throughput against size to a .png, .svg or .pdf file",
-    )
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    plot: Path | None = config.getoption("gpuops_plot")
-    if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
-        raise pytest.UsageError(f"--gpuops-plot={plot} must end in one of {', '.join(_PLOT_SUFFIXES)}.")
-    if plot and util.find_spec("matplotlib") is None:
-        raise pytest.UsageError(f"--gpuops-plot needs matplotlib. {_INSTALL}")
-    has_pytest_benchmark = hasattr(config.option, "benchmark_storage")
-    config.pluginmanager.register(Benchmarks() if has_pytest_benchmark else Unavailable(), "gpuops-benchmarks")
-
-
-def why_times_mislead(config: pytest.Config) -> str | None:
-    if is_worker(config):
-        return "xdist's workers disturb each other"
-    if config.getoption("gpuops_debug") or sanitizer_tool(config):
-        return "--gpuops-debug and --gpuops-sanitize slow kernels down"
-    return None
-
-
-class Unavailable:
-    @pytest.fixture
-    def benchmark_op(self) -> None:
-        """Needs pytest-benchmark."""
-        pytest.fail(f"benchmark_op needs pytest-benchmark, which is missing or disabled. {_INSTALL}", pytrace=False)
 
 
 class Benchmarks:

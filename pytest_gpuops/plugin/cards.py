@@ -11,6 +11,7 @@ import pytest
 
 from ..errors import GpuUnavailable
 from .options import asked_for_gpu, device_name, sanitizer_tool
+from .process import device_lost, open_devices
 
 if TYPE_CHECKING:
     from ..devices import Device
@@ -20,21 +21,6 @@ _TAKE_MEMORY_AS_NEEDED = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GP
 _COUNT_GPUS = "from pytest_gpuops.devices.gpu.availability import count_gpus; print(count_gpus())"
 _POOL_BYTES_KEPT = 2**28
 _NO_GPU = "gpuops_no_gpu"
-
-
-def open_devices() -> "list[Device]":
-    """The devices that this process has used, found without importing their package."""
-    registry = sys.modules.get("pytest_gpuops.devices.registry")
-    return registry.open_devices() if registry else []
-
-
-def device_lost() -> bool:
-    return any(device.lost for device in open_devices())
-
-
-def is_worker(config: pytest.Config) -> bool:
-    """Is this one of xdist's workers, or its child? Not by the environment, which a test's own runs inherit."""
-    return hasattr(config, "workerinput") or config.getoption("gpuops_in_worker", False)
 
 
 def open_device(config: pytest.Config) -> "Device":

@@ -1,6 +1,5 @@
-"""The `check_op` fixture: gives each check its seed, its length, a place for failures and a progress line."""
+"""Gives each call of `check_op` its seed, its length, a place for failures and a progress line."""
 
-import argparse
 import hashlib
 import itertools
 import os
@@ -10,52 +9,27 @@ import shlex
 import sys
 import time
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
 import pytest
+from hypothesis import Phase, currently_in_test_context, settings
 
+from ..checks.entry import CheckOp
+from ..checks.plan import DEFAULT_RANDOM_EXAMPLES
+from ..checks.search import Session
+from ..checks.store import Store
+from ..devices import Device
 from .options import device_name, sanitizer_tool
-
-if TYPE_CHECKING:
-    from ..checks.entry import CheckOp
-    from ..checks.search import Session
-    from ..devices import Device
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 5.0
 _HYPOTHESIS_DEFAULT_EXAMPLES = 100
 
 
-def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of examples; give an integer, zero or more")
-    return int(text)
-
-
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("gpuops").addoption(
-        "--gpuops-examples",
-        type=_count,
-        metavar="N",
-        help="how many random examples each check_op tries besides its corner cases, with progress shown",
-    )
-
-
-@pytest.fixture
-def check_op(request: pytest.FixtureRequest, gpuops_device: "Device") -> "CheckOp":
-    """Check an op's values, gradients and memory accesses against a reference, on generated inputs."""
-    from ..checks.entry import CheckOp
-
+def check_op_for(item: pytest.Item, device: Device) -> CheckOp:
     calls = itertools.count()
-    return CheckOp(gpuops_device, lambda: _session(request.node, next(calls)))
+    return CheckOp(device, lambda: _session(item, next(calls)))
 
 
-def _session(item: pytest.Item, call: int) -> "Session":
-    from hypothesis import Phase, currently_in_test_context, settings
-
-    from ..checks.plan import DEFAULT_RANDOM_EXAMPLES
-    from ..checks.search import Session
-    from ..checks.store import Store
-
+def _session(item: pytest.Item, call: int) -> Session:
     config, profile = item.config, settings()
     if currently_in_test_context():
         raise ValueError("check_op draws its own examples, so it cannot run under @given. Put strategies in inputs=.")

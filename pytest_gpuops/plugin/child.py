@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 
 import pytest
 
-from .cards import device_lost, is_worker
+from .process import device_lost, is_worker
 
 _EXIT_SECONDS = 60
 _LOG_TAIL = 4000

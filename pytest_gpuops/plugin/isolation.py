@@ -15,8 +15,8 @@ import pytest
 
 from .. import ledger
 from ..errors import CheckFailure
-from .cards import device_lost, open_devices
 from .options import sanitizer_tool
+from .process import device_lost, open_devices
 
 if TYPE_CHECKING:
     from .child import ChildProcess, Outcome

@@ -1,18 +1,46 @@
-"""Command-line options, and the choice of device."""
+"""Command-line options and settings, and what they ask of a run."""
 
 import argparse
 import re
 from collections.abc import Generator
 from contextlib import suppress
+from importlib import util
+from pathlib import Path
+from typing import Any
 
 import pytest
 
+from .process import is_worker
+
 _GPU_FLAG_OWNER = pytest.StashKey[str]()
-_DEVICE_NAME = re.compile(r"emulator|gpu(:(0|[1-9]\d*))?")
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+INSTALL_BENCHMARKS = "Install pytest-gpuops with its `benchmark` extra."
+MARKER = "gpuops_requires"
+MARKER_USAGE = f"{MARKER}(gpu=True, compute_capability=(9, 0), memory=16 * 2**30)"
+
+# The name after "gpuops_", then the type in the configuration and the help.
+_BUILD_SETTINGS: dict[str, tuple[Any, str]] = {
+    "include_dirs": ("args", "folders with headers"),
+    "pre_includes": ("args", "headers to include before every source"),
+    "defines": ("args", "macros, each NAME or NAME=VALUE"),
+    "std": ("string", "the C++ standard, such as c++20"),
+    "optimize": ("int", "the optimisation level, from 0 to 3"),
+    "debug": ("bool", "build without optimisation"),
+    "fast_math": ("bool", "trade accuracy for speed"),
+    "max_registers": ("int", "the most registers that a CUDA thread may use"),
+    "archs": ("args", "the CUDA architectures that the kernels are meant for"),
+    "compiler": ("string", "the compiler for CUDA: auto, nvrtc or nvcc"),
+    "cuda_flags": ("args", "raw flags for NVRTC or nvcc"),
+    "host_flags": ("args", "raw flags for the C++ compiler of CPU kernels"),
+    "library_dirs": ("args", "folders with libraries for CPU kernels"),
+    "libraries": ("args", "libraries for CPU kernels"),
+    "link_flags": ("args", "raw flags for linking CPU kernels"),
+    "openmp": ("bool", "build CPU kernels with OpenMP"),
+}
 
 
 def _device_name(text: str) -> str:
-    if not _DEVICE_NAME.fullmatch(text):
+    if not re.fullmatch(r"emulator|gpu(:(0|[1-9]\d*))?", text):
         raise argparse.ArgumentTypeError(f"there is no device {text!r}; use emulator, gpu or gpu:N")
     return text
 
@@ -22,6 +50,12 @@ def _seconds(text: str) -> float:
         if float(text) > 0:
             return float(text)
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of examples; give an integer, zero or more")
+    return int(text)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -49,6 +83,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=("memcheck", "racecheck", "initcheck", "synccheck"),
         help="as --gpuops-sanitize, with this tool in place of memcheck",
     )
+    group.addoption(
+        "--gpuops-debug",
+        action="store_true",
+        help="check unoptimised builds of all kernels, in which the optimiser has hidden no fault",
+    )
+    group.addoption(
+        "--gpuops-examples",
+        type=_count,
+        metavar="N",
+        help="how many random examples each check_op tries besides its corner cases, with progress shown",
+    )
+    group.addoption(
+        "--gpuops-plot",
+        type=Path,
+        metavar="FILE",
+        help="write a plot of each benchmark's throughput against size to a .png, .svg or .pdf file",
+    )
+    group.addoption(
+        "--gpuops-retune", action="store_true", help="make autotune search again, even where it remembers a winner"
+    )
+    for name, (kind, meaning) in _BUILD_SETTINGS.items():
+        parser.addini(f"gpuops_{name}", f"default for load_kernels: {meaning}", kind, default=None)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -67,6 +123,38 @@ def pytest_load_initial_conftests(
     return result
 
 
+def apply(config: pytest.Config) -> None:
+    """Refuse wrong options before any test runs, and put the others into effect."""
+    config.addinivalue_line(
+        "markers", f"{MARKER_USAGE}: skip unless kernels run on a real GPU, or a device with that much"
+    )
+    plot: Path | None = config.getoption("gpuops_plot")
+    if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
+        raise pytest.UsageError(f"--gpuops-plot={plot} must end in one of {', '.join(_PLOT_SUFFIXES)}.")
+    if plot and util.find_spec("matplotlib") is None:
+        raise pytest.UsageError(f"--gpuops-plot needs matplotlib. {INSTALL_BENCHMARKS}")
+    if config.getoption("gpuops_debug"):
+        patch = pytest.MonkeyPatch()
+        patch.setenv("GPUOPS_DEBUG", "1")
+        config.add_cleanup(patch.undo)
+    if build_settings(config):
+        from .building import build_defaults
+
+        build_defaults(config)
+
+
+def build_settings(config: pytest.Config) -> dict[str, Any]:
+    chosen = {}
+    for name in _BUILD_SETTINGS:
+        try:
+            value = config.getini(f"gpuops_{name}")
+        except (TypeError, ValueError, pytest.UsageError) as error:
+            raise pytest.UsageError(f"gpuops_{name} in the pytest configuration is wrong: {error}") from None
+        if value is not None:
+            chosen[name] = value
+    return chosen
+
+
 def sanitizer_tool(config: pytest.Config) -> str | None:
     chosen: str | None = config.getoption("gpuops_sanitize_tool")
     return chosen or ("memcheck" if config.getoption("gpuops_sanitize") else None)
@@ -82,3 +170,11 @@ def asked_for_gpu(config: pytest.Config) -> bool:
     """A suite's own --gpu may have nothing to do with us, so it counts only once a test uses our device."""
     by_flag = config.stash.get(_GPU_FLAG_OWNER, None) == "plugin" or sanitizer_tool(config)
     return bool(by_flag) or config.getoption("gpuops_device") not in (None, "emulator")
+
+
+def why_times_mislead(config: pytest.Config) -> str | None:
+    if is_worker(config):
+        return "xdist's workers disturb each other"
+    if config.getoption("gpuops_debug") or sanitizer_tool(config):
+        return "--gpuops-debug and --gpuops-sanitize slow kernels down"
+    return None

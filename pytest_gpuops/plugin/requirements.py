@@ -3,18 +3,11 @@
 import pytest
 
 from .cards import open_device
-from .options import device_name
-
-_MARKER = "gpuops_requires"
-_USAGE = f"{_MARKER}(gpu=True, compute_capability=(9, 0), memory=16 * 2**30)"
+from .options import MARKER, MARKER_USAGE, device_name
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", f"{_USAGE}: skip unless kernels run on a real GPU, or a device with that much")
-
-
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    for marker in item.iter_markers(_MARKER):
+def skip_if_unmet(item: pytest.Item) -> None:
+    for marker in item.iter_markers(MARKER):
         if reason := _unmet(item.config, *_read(marker)):
             # Points the skip at the test, not at this line.
             raise pytest.skip.Exception(reason, _use_item_location=True)
@@ -27,7 +20,7 @@ def _read(marker: pytest.Mark) -> tuple[bool, tuple[int, int], int]:
         case bool(), (int(major), int(minor)), int() | float() if marker.kwargs and not keywords and not marker.args:
             return needs[0], (major, minor), int(needs[2])
     given = ", ".join([*map(repr, marker.args), *(f"{name}={value!r}" for name, value in marker.kwargs.items())])
-    pytest.fail(f"Cannot read {_MARKER}({given}). Give one or more of the keywords in {_USAGE}.", pytrace=False)
+    pytest.fail(f"Cannot read {MARKER}({given}). Give one or more of the keywords in {MARKER_USAGE}.", pytrace=False)
 
 
 def _unmet(config: pytest.Config, gpu: bool, compute_capability: tuple[int, int], memory: int) -> str | None:

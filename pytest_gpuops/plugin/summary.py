@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import ledger
-from ..errors import CheckFailure
-from .cards import open_devices
+from .process import open_devices
 
 if TYPE_CHECKING:
     from ..devices import Device
@@ -33,7 +32,11 @@ def _counted(amount: float, plural: str) -> str:
     return f"{amount:,.0f} {singular if amount == 1 else plural}"
 
 
-def _record_for_junit(item: pytest.Item, failure: CheckFailure) -> None:
+def _record_for_junit(item: pytest.Item, failure: BaseException) -> None:
+    from ..errors import CheckFailure
+
+    if not isinstance(failure, CheckFailure):
+        return
     item.user_properties.append(("gpuops_kind", failure.kind))
     if failure.sizes:
         item.user_properties.append(
@@ -54,7 +57,7 @@ class Summary:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if call.excinfo and isinstance(call.excinfo.value, CheckFailure):
+        if call.excinfo:
             _record_for_junit(item, call.excinfo.value)
         report = yield
         if report.when == "call" and not report.skipped:
@@ -109,7 +112,3 @@ class Summary:
             terminalreporter.line(f"note: {note}" + (f" ({times:,} times)" if times > 1 else ""), yellow=True)
         if len(shown) < len(self._notes):
             terminalreporter.line(f"{len(self._notes) - len(shown)} more notes; use -v to see them", yellow=True)
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(Summary(), "gpuops-summary")

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 # The emulator survives every kernel, so here its loss is staged.
+AS_ON_A_GPU = ("-p", "pytest_gpuops.plugin.isolation")
 STAGED_LOSSES = """
 import os, signal, warnings
 import pytest
@@ -101,7 +102,7 @@ availability.require_gpu = cards.open_device = lambda _: None
 @pytest.mark.parametrize("workers", ["0", "1"])
 def test_later_tests_get_their_own_verdicts(pytester, workers):
     pytester.makepyfile(STAGED_LOSSES)
-    result = pytester.runpytest_subprocess("-n", workers, "--junitxml=out.xml")
+    result = pytester.runpytest_subprocess(*AS_ON_A_GPU, "-n", workers, "--junitxml=out.xml")
     result.assert_outcomes(passed=3, failed=4, skipped=1, warnings=1)
     result.stdout.fnmatch_lines(["*assert 'fail' != 'fail'", "output of fail", "*ended with signal Killed*"])
     result.stdout.fnmatch_lines(["*heard from the child*", "*later tests ran in a new process (2 times)"])
@@ -111,9 +112,9 @@ def test_later_tests_get_their_own_verdicts(pytester, workers):
 
 def test_last_failed_remembers_failures_in_children(pytester):
     pytester.makepyfile(STAGED_LOSSES)
-    pytester.runpytest_subprocess("--maxfail=2", "-W", "error").assert_outcomes(passed=1, failed=2)
+    pytester.runpytest_subprocess(*AS_ON_A_GPU, "--maxfail=2", "-W", "error").assert_outcomes(passed=1, failed=2)
     (pytester.path / "lock").unlink(missing_ok=True)
-    pytester.runpytest_subprocess("--lf").assert_outcomes(failed=2)
+    pytester.runpytest_subprocess(*AS_ON_A_GPU, "--lf").assert_outcomes(failed=2)
 
 
 @pytest.mark.gpuops_requires(gpu=True)
