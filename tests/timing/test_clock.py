@@ -1,5 +1,6 @@
 """The GPU's clock, held against kernels whose duration is known."""
 
+import os
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from pytest_gpuops.timing.clock import Samples
 from pytest_gpuops.timing.limits import measure_limits
 
 TINY = {"reference": lambda x: 3 * x, "inputs": {"x": tensor("1000")}}
+alone = pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the card to itself: run without -n")
 
 
 @pytest.fixture
@@ -19,6 +21,7 @@ def hold(load_kernels):
 
 
 @pytest.mark.gpuops_requires(gpu=True)
+@alone
 def test_device_time_leaves_out_the_host(compare, scale, hold):
     def forward(x):
         hold(0.002)
@@ -31,6 +34,7 @@ def test_device_time_leaves_out_the_host(compare, scale, hold):
 
 
 @pytest.mark.gpuops_requires(gpu=True)
+@alone
 def test_work_on_another_stream_is_not_missed(compare, scale, hold):
     import cupy
 
@@ -47,12 +51,14 @@ def test_work_on_another_stream_is_not_missed(compare, scale, hold):
 
 
 @pytest.mark.gpuops_requires(gpu=True)
+@alone
 def test_an_op_that_waits_for_the_gpu_is_noted(compare, scale, device):
     compare(lambda x: (device.synchronize(), scale(x))[1], **TINY)
     assert any("its figure includes host time" in note for note in ledger.drain()["notes"])
 
 
 @pytest.mark.gpuops_requires(gpu=True)
+@alone
 def test_each_library_is_timed_on_its_own_stream(compare, device):
     import jax
 
