@@ -47,7 +47,8 @@ def _compiled(plan: Plan, has_x64: bool) -> StageFunction:
     varies = list(map(schema.varies, schema.inputs))
 
     def op(*inputs: Array) -> list[Array]:
-        return function(*(x if flag else jax.lax.stop_gradient(x) for x, flag in zip(inputs, varies, strict=True)))
+        pairs = zip(_varying_with(inputs, inputs), varies, strict=True)
+        return function(*(x if flag else jax.lax.stop_gradient(x) for x, flag in pairs))
 
     op.__name__ = op.__qualname__ = schema.name
     return jax.jit(op)  # type: ignore[no-any-return]
@@ -141,7 +142,21 @@ def _callback(plan: Plan, stage: Stage) -> StageFunction:
     # Scratch memory is one more result, so that XLA plans for it and frees it in stream order.
     results = [_stored(plan, stage, name) for name in plan.made(stage)]
     callback = buffer_callback(launch, results, vmap_method="sequential")
-    return lambda *reads: callback(*reads)[: len(stage.writes)]
+    return lambda *reads: _varying_with(reads, callback(*reads)[: len(stage.writes)])
+
+
+def _varying_with(sources: Sequence[Array], arrays: Sequence[Array]) -> list[Array]:
+    """Under `shard_map`, mark the arrays as differing along each axis of the mesh that a source differs along.
+
+    JAX takes a callback's results to be the same on all shards, and would then not add up their gradients.
+    """
+
+    def axes_of(array: Array) -> Any:
+        return jax.typeof(array).manual_axis_type.varying
+
+    axes = frozenset().union(*map(axes_of, sources))
+    lacking = [tuple(axes - axes_of(array)) for array in arrays]
+    return [jax.lax.pcast(x, own, to="varying") if own else x for x, own in zip(arrays, lacking, strict=True)]
 
 
 def _stored(plan: Plan, stage: Stage, name: str) -> Any:

@@ -67,7 +67,7 @@ class Eager:
         __tracebackhide__ = True
         job, allocators = self._prepared.get(stage) or self._prepare(stage)
         # The list keeps copies alive until the launch. After it, PyTorch's allocator reuses them in stream order.
-        tensors = [tensor if tensor.is_contiguous() and not tensor.is_neg() else _dense(tensor) for tensor in reads]
+        tensors = [x if x.is_contiguous() and not (x.is_neg() or x._is_zerotensor()) else _dense(x) for x in reads]
         tensors += map(operator.call, allocators)
         job.run_at([*map(_pointer, tensors)], None if self._gpu == HOST else _current_stream(self._gpu))
         return tensors[len(reads) : len(reads) + len(stage.writes)]
@@ -95,6 +95,8 @@ def contiguous_strides(shape: Sequence[int], innermost: int = 1) -> tuple[int, .
 
 
 def _dense(tensor: Tensor) -> Tensor:
+    if tensor._is_zerotensor():  # Some of autograd's zeros have no memory behind them.
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     return tensor.detach().to_dense().resolve_neg().contiguous()
 
 

@@ -11,6 +11,7 @@ from pytest_gpuops import Implementation, Op, tensor
 # Three libraries share the card, and two of them would take most of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # For shard_map.
 
 
 def _import(name, device):

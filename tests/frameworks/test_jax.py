@@ -83,3 +83,18 @@ def test_unsupported_derivatives_are_refused(jax, randn):
     for second_order in (jax.hessian(square), jax.jacrev(jax.grad(square))):
         with pytest.raises(NotImplementedError, match="Second-order and forward-mode derivatives of foo are not"):
             second_order(x)
+
+
+@pytest.mark.parametrize("wanted", [(0,), (0, 1)], ids=["weights", "both"])
+def test_a_replicated_input_gets_the_gradient_of_every_shard(jax, wanted):
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("batch",))
+    whole, split = jax.P(), jax.P("batch")
+
+    @jax.shard_map(mesh=mesh, in_specs=(whole, split), out_specs=whole)
+    def loss(weights, x):
+        return jax.lax.psum(foo(weights, custom_relu(x)), "batch")
+
+    with jax.default_device(mesh.devices[0]):
+        value, gradients = jax.jit(jax.value_and_grad(loss, wanted))(np.float32([1, 2]), np.float32([10, -1, 30, 40]))
+    assert value == 126
+    assert [gradient.tolist() for gradient in gradients] == [[42, 42], [1, 0, 1, 2]][: len(wanted)]

@@ -215,3 +215,9 @@ def test_tensors_that_no_kernel_can_read_are_refused(torch, randn):
         custom_relu(randn(2).to_sparse())
     with pytest.raises(TypeError, match="a is a NumPy array"):
         foo(np.ones(2), randn(2))
+
+
+def test_a_cotangent_of_zeros_that_has_no_memory(torch, place):
+    x = torch.ones(3, device=place, requires_grad=True)
+    (gradient,) = torch.autograd.grad(torch.sgn(custom_relu(x)), x, torch.ones_like(x))
+    assert gradient.tolist() == [0, 0, 0]
