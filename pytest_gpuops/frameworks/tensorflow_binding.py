@@ -55,7 +55,9 @@ class _Call:
         definition, schema = self._definition, self._schema
         shapes = [tensor.shape if tensor.shape.is_fully_defined() else tf.shape(tensor, tf.int64) for tensor in inputs]
         results = self.run(definition.training, shapes, inputs)
-        arrays = dict(zip(schema.inputs + definition.training.writes, (*inputs, *results), strict=True))
+        # A persistent tape differentiates whatever the gradient uses, and py_function's own gradient would be wrong.
+        kept = [*inputs, *map(tf.stop_gradient, results)]
+        arrays = dict(zip(schema.inputs + definition.training.writes, kept, strict=True))
 
         def gradient(*incoming: Tensor) -> list[Tensor | None]:
             if not definition.has_backward:
@@ -65,7 +67,8 @@ class _Call:
             cotangents = [_dense(given[name], arrays[name]) for name in schema.cotangents.values()]
 
             def backward(*operands: Tensor) -> tuple[list[Tensor], Callable[..., Any]]:
-                return self.run(stage, shapes, [*definition.kept(arrays, False), *operands[: len(cotangents)]]), refuse
+                reads = [*definition.kept(arrays, False), *operands[: len(cotangents)]]
+                return self._only_by_our_gradient(self.run(stage, shapes, reads)), refuse
 
             def refuse(*_: Tensor) -> None:
                 raise definition.refusal("Second-order and forward-mode")
@@ -74,7 +77,14 @@ class _Call:
             written = tf.custom_gradient(backward)(*cotangents, *inputs)
             return schema.by_input(stage.writes, written)
 
-        return results[: len(schema.outputs)], gradient
+        return self._only_by_our_gradient(results[: len(schema.outputs)]), gradient
+
+    def _only_by_our_gradient(self, results: list[Tensor]) -> list[Tensor]:
+        """Where TensorFlow rewrites a graph and drops the custom gradient, it would silently give a wrong one."""
+        if tf.executing_eagerly():
+            return results
+        lost = f"{self._schema.name} has lost its gradient, as under tf.vectorized_map. Use tf.map_fn instead."
+        return [tf.raw_ops.PreventGradient(input=x, message=lost) if x.dtype.is_floating else x for x in results]
 
     def run(self, stage: Stage, shapes: Sequence[Any], reads: Sequence[Tensor]) -> list[Tensor]:
         """Each of `shapes` is an input's: a `TensorShape` if it is known by now, or else a tensor."""
@@ -99,8 +109,6 @@ class _Call:
             plain = tf.autograph.experimental.do_not_convert(launch)
             operands = [*reads, *filter(tf.is_tensor, shapes)]
             written = tf.py_function(plain, operands, list(map(_carrier, dtypes)), name=self._schema.name)
-            # py_function has a gradient of its own, which would be wrong.
-            written = [tf.stop_gradient(tensor) for tensor in written]
             for name, tensor in zip(stage.writes, written, strict=True):
                 tensor.set_shape(self._known[name].shape if self._known else None)
         return [tf.bitcast(x, dtype) if x.dtype != dtype else x for x, dtype in zip(written, dtypes, strict=True)]

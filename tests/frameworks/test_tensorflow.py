@@ -105,3 +105,18 @@ def test_forward_mode_is_refused(tf):
     x = tf.constant(X)
     with pytest.raises(NotImplementedError, match="forward-mode"), tf.autodiff.ForwardAccumulator(x, x):
         custom_relu(x)
+
+
+@pytest.mark.parametrize("tape_in_graph", [False, True])
+def test_a_gradient_that_tensorflow_drops_is_refused_with_the_way_round(tf, tape_in_graph):
+    def gradient(over_rows):
+        x = tf.constant(X)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.function(lambda x: over_rows(custom_relu, x))(x)
+        return tape.gradient(y, x)
+
+    run = tf.function(gradient, autograph=False) if tape_in_graph else gradient
+    with pytest.raises(LookupError, match=r"custom_relu has lost its gradient.*Use tf.map_fn"):
+        run(tf.vectorized_map)
+    np.testing.assert_array_equal(run(tf.map_fn), X > 0)
