@@ -17,6 +17,13 @@ ALIGNMENT = 256
 """What cudaMalloc promises, and so what kernels assume."""
 
 
+def aligned_bytes(nbytes: int, skew: int, *, zeroed: bool = False) -> Bytes:
+    padded = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, np.uint8)
+    start = (skew - padded.ctypes.data) % ALIGNMENT
+    # In two steps, since NumPy ignores the start of a slice that is empty.
+    return padded[start:][:nbytes]
+
+
 @dataclass(frozen=True)
 class DeviceInfo:
     """What a device is, and the limits of a launch on it."""

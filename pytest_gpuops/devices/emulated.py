@@ -15,16 +15,9 @@ from ..compiler.resources import registers_and_local_bytes
 from ..errors import Unsupported
 from . import dlpack, poison
 from .arguments import Layout
-from .backend import ALIGNMENT, Bytes, DeviceInfo, Dim3, Memory
+from .backend import Bytes, DeviceInfo, Dim3, Memory, aligned_bytes
 
 _MAX_THREADS = 1024
-
-
-def aligned_bytes(nbytes: int, skew: int, *, zeroed: bool = False) -> Bytes:
-    padded = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, np.uint8)
-    start = (skew - padded.ctypes.data) % ALIGNMENT
-    # In two steps, since NumPy ignores the start of a slice that is empty.
-    return padded[start:][:nbytes]
 
 
 def emulator_arguments(kernel: CompiledKernel, layout: Layout, packed: bytes) -> list[emulator.Argument]:

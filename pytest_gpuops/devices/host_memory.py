@@ -10,12 +10,10 @@ from numpy.typing import NDArray
 
 from ..compiler import Parameter
 from ..errors import CheckFailure
-from . import dlpack, poison
+from . import dlpack
 from .array import DeviceArray
-from .backend import ALIGNMENT, Bytes, Memory
-
-GUARD_BYTES = 2**14
-_GUARD_VARIANTS = 31
+from .backend import Bytes, Memory
+from .guards import GuardedBytes, guard_word
 
 
 class Argument(NamedTuple):
@@ -53,31 +51,19 @@ class _Region:
 
 
 class _Copy:
-    def __init__(self, region: _Region, variant: int) -> None:
+    def __init__(self, region: _Region, number: int) -> None:
         self.region = region
         self._before = region.read()
-        # A NaN, so that a read past the end spoils the result. It differs from the poison and from the other
-        # arrays' guards, or an overrun could copy one onto its equal.
-        word = poison.pattern(region.starts[0][0].array.dtype)
-        self._guard = np.full(GUARD_BYTES // word.itemsize, word ^ word.dtype.type(1 + variant % _GUARD_VARIANTS))
-        room = np.empty(region.nbytes + 2 * GUARD_BYTES + ALIGNMENT, np.uint8)
-        self._padded = room[(region.address - room.ctypes.data) % ALIGNMENT :][: region.nbytes + 2 * GUARD_BYTES]
-        np.concatenate([self._guard.view(np.uint8), self._before, self._guard.view(np.uint8)], out=self._padded)
-        self.address = self._padded.ctypes.data + GUARD_BYTES
+        self._room = GuardedBytes(region.nbytes, region.address, guard_word(region.starts[0][0].array.dtype, number))
+        self._room.data[:] = self._before
+        self.address = self._room.data.ctypes.data
 
     def finish(self, kernel: str) -> None:
         __tracebackhide__ = True
         region, arguments = self.region, [argument for argument, _ in self.region.starts]
-        for start, side in ((region.nbytes, "past the end"), (-GUARD_BYTES, "before the start")):
-            band = self._padded[GUARD_BYTES + start :][:GUARD_BYTES].view(self._guard.dtype)
-            if band.tobytes() != self._guard.tobytes():
-                damaged = start + band.itemsize * np.flatnonzero(band != self._guard)
-                raise CheckFailure(
-                    "out-of-bounds",
-                    f"The CPU kernel {kernel} wrote {side} of {arguments[0].label}, which has {region.nbytes} bytes: "
-                    f"bytes {damaged[0]} to {damaged[-1] + band.itemsize - 1} changed.",
-                )
-        after = self._padded[GUARD_BYTES:-GUARD_BYTES]
+        if overrun := self._room.overrun(arguments[0].label):
+            raise CheckFailure("out-of-bounds", f"The CPU kernel {kernel} {overrun}.")
+        after = self._room.data
         if not all(argument.parameter.is_read_only for argument in arguments):
             region.write(after)
         elif not np.array_equal(after, self._before):
@@ -96,7 +82,7 @@ def address_in_place(array: NDArray[Any] | DeviceArray) -> int:
 def guarded_copies(kernel: str, arguments: Sequence[Argument]) -> Iterator[dict[int, int]]:
     """Give the address of each argument's copy, by its place. Afterwards, inspect the guards and copy back."""
     __tracebackhide__ = True
-    copies = [_Copy(region, variant) for variant, region in enumerate(_regions(arguments))]
+    copies = [_Copy(region, number) for number, region in enumerate(_regions(arguments))]
     yield {argument.place: copy.address + start for copy in copies for argument, start in copy.region.starts}
     for copy in copies:
         copy.finish(kernel)

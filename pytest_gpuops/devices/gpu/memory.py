@@ -9,13 +9,13 @@ import numpy as np
 from cuda.bindings import driver
 
 from ...errors import CheckFailure
-from .. import poison
+from .. import guards
 from ..backend import Bytes
 from .context import Context, stream_object
 from .settings import settings
 
 GUARD_BYTES = 4096
-_guard_variants = itertools.cycle(range(1, 32))
+_guard_numbers = itertools.count()
 
 
 class GpuMemory:
@@ -69,15 +69,9 @@ class GpuMemory:
         __tracebackhide__ = True
         if self.guard is None:
             return
-        for start, side in ((self.nbytes, "past the end"), (-GUARD_BYTES, "before the start")):
-            damaged = np.flatnonzero(self.read(start, start + GUARD_BYTES).view(self.guard.dtype) != self.guard)
-            if damaged.size:
-                first, last = (start + int(word) * self.guard.itemsize for word in (damaged[0], damaged[-1] + 1))
-                raise CheckFailure(
-                    "out-of-bounds",
-                    f"{culprit} wrote {side} of {name}, which has {self.nbytes} bytes: bytes {first} to {last - 1} "
-                    "changed. For the source line, run without --gpu, or with --gpuops-sanitize.",
-                )
+        if overrun := guards.overrun(self.read, self.nbytes, GUARD_BYTES, self.guard, name):
+            advice = "For the source line, run without --gpu, or with --gpuops-sanitize."
+            raise CheckFailure("out-of-bounds", f"{culprit} {overrun}. {advice}")
 
     def _copy(self, memcpy: Any, destination: int, source: int, nbytes: int) -> None:
         stream = stream_object(self.context.stream)
@@ -110,10 +104,7 @@ def allocate_guarded(context: Context, nbytes: int, dtype: np.dtype[Any], skew: 
     if settings.exact_allocations:
         return allocate(context, nbytes, skew)
     memory = allocate(context, nbytes, skew, GUARD_BYTES)
-    # Neighbours get different NaNs, or a kernel that copies past the end would overwrite one guard with its equal.
-    word = poison.pattern(dtype)
-    variant = next(_guard_variants) * (0x1_0000_0001 if word.itemsize == 8 else 1)
-    memory.guard = word.dtype.type(int(word) ^ variant)
+    memory.guard = guards.guard_word(dtype, next(_guard_numbers))
     memory.fill(-GUARD_BYTES, 0, memory.guard)
     memory.fill(nbytes, nbytes + GUARD_BYTES, memory.guard)
     return memory

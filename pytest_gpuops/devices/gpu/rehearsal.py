@@ -12,8 +12,8 @@ from ... import emulator, ledger
 from ...compiler import Binary, CompiledKernel
 from ...errors import CheckFailure, CompileError, Unsupported
 from ..arguments import Layout
-from ..backend import ALIGNMENT, Bytes, Dim3
-from ..emulated import aligned_bytes, emulator_arguments
+from ..backend import ALIGNMENT, Bytes, Dim3, aligned_bytes
+from ..emulated import emulator_arguments
 from .context import Context
 from .memory import GpuMemory
 
