@@ -130,6 +130,24 @@ def test_real_faults_fail_only_their_own_tests(pytester, workers):
 
 
 @pytest.mark.gpuops_requires(gpu=True)
+def test_an_interrupt_ends_a_run_whose_kernel_hangs(pytester):
+    pytester.makepyfile(
+        """
+        import os, signal, threading
+
+        def test_spin(device, load_kernels):
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+            out = device.zeros(1, "int32")
+            load_kernels(source="__global__ void spin(volatile int* x) { while (!*x) {} }")["spin"].launch(1, 1, out)
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            out.numpy()
+        """
+    )
+    result = pytester.runpytest_subprocess("--gpu", "--gpuops-timeout=600", timeout=60)
+    assert result.ret == pytest.ExitCode.INTERRUPTED
+
+
+@pytest.mark.gpuops_requires(gpu=True)
 def test_another_librarys_fault_before_our_first_test(pytester):
     pytester.makepyfile(
         """
