@@ -49,7 +49,10 @@ def run(command: Sequence[str], folder: Path | None = None, variables: Mapping[s
     except OSError as error:
         raise CompilerMissing(f"The compiler {command[0]} does not start ({error.strerror}). Reinstall it.") from None
     except subprocess.TimeoutExpired:
-        raise Unsupported(f"{command[0]} did not finish in {TIME_LIMIT_SECONDS} s. Split the source.") from None
+        raise Unsupported(
+            f"The compiler did not finish in {TIME_LIMIT_SECONDS} s. Split the source or, if zig was building its "
+            "C++ library for a new target, run the command again: it resumes."
+        ) from None
     return finished.returncode == 0, finished.stdout.decode(errors="replace")
 
 
