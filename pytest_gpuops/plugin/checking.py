@@ -21,6 +21,7 @@ from ..devices import Device
 from .options import device_name, sanitizer_tool
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 5.0
+_SLOW_SECONDS = 30.0
 _HYPOTHESIS_DEFAULT_EXAMPLES = 100
 
 
@@ -62,21 +63,26 @@ def _session(item: pytest.Item, call: int) -> Session:
         shrink=Phase.shrink in profile.phases,
         store=Store(config.rootpath / ".gpuops" / "failures" / file_name),
         replay_command=shlex.join(command),
-        progress=None if asked is None else _Progress(item),
+        progress=_Progress(item, was_asked_for=asked is not None),
     )
 
 
 class _Progress:
-    def __init__(self, item: pytest.Item) -> None:
+    """Shown in a longer hunt, and in any check that is slow enough to be taken for hung."""
+
+    def __init__(self, item: pytest.Item, *, was_asked_for: bool) -> None:
         self._item = item
+        self._was_asked_for = was_asked_for
         self._last_line = time.monotonic()
 
     def __call__(self, done: int, total: int) -> None:
-        if done < total and time.monotonic() - self._last_line < _SECONDS_BETWEEN_PROGRESS_LINES:
+        interval = _SECONDS_BETWEEN_PROGRESS_LINES if self._was_asked_for else _SLOW_SECONDS
+        if time.monotonic() - self._last_line < interval and not (self._was_asked_for and done == total):
             return
         self._last_line = time.monotonic()
+        advice = "" if self._was_asked_for else "(the largest come last; dims= and max_elements= bound them) "
         # To standard error, which xdist's workers share with the terminal.
-        line = f"\n{self._item.nodeid}: {done:,} of {total:,} examples "
+        line = f"\n{self._item.nodeid}: {done:,} of {total:,} examples {advice}"
         capture = self._item.config.pluginmanager.getplugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else nullcontext():
             print(line, end="", file=sys.stderr, flush=True)
