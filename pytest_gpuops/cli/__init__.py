@@ -3,7 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib import import_module
+from importlib import import_module, metadata
 
 from ..errors import CompileError, CompilerMissing, UnknownName, Unsupported
 
@@ -12,6 +12,7 @@ _SUBCOMMANDS = ("init", "info", "build", "cache")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pytest-gpuops", description="Tools beside the pytest plugin.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {metadata.version('pytest-gpuops')}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _SUBCOMMANDS:
         module = import_module(f"{__name__}.{name}")

@@ -11,6 +11,7 @@ from pathlib import Path
 _DISTRIBUTION = "pytest-gpuops"
 # Also what a Python project may be called, which rules out a few identifiers.
 _NAME = re.compile(r"[A-Za-z](\w*[A-Za-z0-9])?", re.ASCII)
+_TAKEN = ("tests", "benchmarks", "conftest", "cupy", "jax", "keras", "tensorflow", "torch", "triton")
 _TEMPLATES = {
     "pyproject.toml": "pyproject.toml.in",
     "README.md": "README.md.in",
@@ -53,7 +54,7 @@ def _check_name(name: str) -> None:
             "underscores inside it, such as my_op."
         )
     module = util.find_spec(name)
-    if name in ("tests", "benchmarks", "conftest") or (module and module.origin):
+    if name in _TAKEN or (module and module.origin):
         raise ValueError(f"A package called {name!r} would clash with the module of that name. Use another name.")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import CompileError
-from . import cxx, names, routes
+from . import cxx, diagnostics, names, routes
 from .binary import Binary
 from .builder import Builder
 from .options import BuildOptions
@@ -31,7 +31,12 @@ def build_cubin(source: Source, options: BuildOptions, arch: str, kernels: Seque
         if not names.is_plain_expression(kernel):
             raise ValueError(f"{kernel!r} is not a kernel's name. Write one as 'relu<float, 4>'.")
     ways = routes.cuda_routes(options.compiler, arch, with_probe=False)
-    binary = Binary.from_bytes(Builder(Snapshot(source, options), ways, routes.setting()).build(kernels).content)
+    try:
+        binary = Binary.from_bytes(Builder(Snapshot(source, options), ways, routes.setting()).build(kernels).content)
+    except CompileError as error:
+        if kernels and diagnostics.blames_a_name(error):
+            raise names.cannot_instantiate(kernels, error) from None
+        raise
     if not binary.entries:
         raise CompileError(
             f"{source.name} has no kernel to build. Name a template's instances: --kernel 'name<float>'."

@@ -55,3 +55,12 @@ def calls_undefined(error: CompileError, identifier: str) -> bool:
 
 def finds_overloads(error: CompileError) -> bool:
     return re.search(r"which instance of|unresolved overloaded|overloaded function type", str(error)) is not None
+
+
+def about_a_name(error: CompileError) -> str:
+    """The compiler's first objection to a kernel's name, without the lines of ours in which it was raised."""
+    first = _ERROR.search(str(error))
+    if first is None or not blames_a_name(error):
+        return str(error)
+    objection = str(error)[first.end() :].partition("\n")[0].removeprefix(": ")
+    return f"The compiler says: {objection}."

@@ -104,4 +104,13 @@ def lookup_error(source_name: str, name: str, known: Sequence[str], error: Compi
     is_undefined = diagnostics.blames_a_name(error) and diagnostics.calls_undefined(error, unqualified(name))
     if (name == bare(name) and not is_listed) or (is_undefined and not is_known):
         return unknown(source_name, name, known)
-    return CompileError(f"Cannot instantiate the kernel {name!r}. {error}")
+    if name != bare(name) and "(" not in name and qualify(bare(name), known) in known:
+        return CompileError(f"The kernel {bare(name)!r} is no template. Ask for it without the arguments in {name!r}.")
+    return cannot_instantiate([name], error)
+
+
+def cannot_instantiate(kernels: Sequence[str], error: CompileError) -> CompileError:
+    in_pytorch = re.search(r"\b(at|c10|torch)::(Half|BFloat16)", " ".join(kernels))
+    advice = " For PyTorch's 16-bit types, write __half or __nv_bfloat16." if in_pytorch else ""
+    listed = " or ".join(map(repr, kernels))
+    return CompileError(f"Cannot instantiate the kernel {listed}. {diagnostics.about_a_name(error)}{advice}")

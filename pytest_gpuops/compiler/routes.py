@@ -45,6 +45,19 @@ class CudaRoute:
         return self.compiler == "nvcc" or not _NEEDS_MORE_THAN_DECLARATIONS.search(str(error))
 
     def build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> Built:
+        try:
+            return self._build(snapshot, kernels, scratch)
+        except CompileError as error:
+            libraries = sorted(headers.host_library_stand_ins(snapshot.included_names))
+            if not (self.device_only and libraries):
+                raise
+            raise CompileError(
+                f"{error}\n\nOnly the device code was compiled, with empty stand-ins for any of {', '.join(libraries)} "
+                "that were not found. If a kernel uses their names, even one that you do not launch, add their "
+                "folders to include_dirs."
+            ) from None
+
+    def _build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> Built:
         probed = kernels if self.with_probe else []
         expressions = [*map(names.address, kernels), *map(signature.probe_expression, probed)]
         # Without the probe, an error at the end of the file is not blamed on our lines.

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -128,6 +128,12 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self._signature()}>"
+
+    def __call__(self, *args: object, **keywords: object) -> NoReturn:
+        """For those used to CuPy's `kernel(grid, block, args)` or Numba's `kernel[grid, block](*args)`."""
+        raise TypeError(f"Start {self.name} with .launch(grid, block, *args).")
+
+    __getitem__ = __call__
 
     def launch(self, grid: Extent, block: Extent, *args: Any, shared: SupportsIndex = 0) -> None:
         """Check the arguments against the kernel's parameters, and run it. An empty grid does nothing."""

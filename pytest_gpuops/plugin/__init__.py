@@ -9,7 +9,16 @@ from collections.abc import Generator
 import pytest
 
 from . import options
-from .fixtures import autotune, benchmark_op, check_op, device, gpuops_device, load_kernels, pytest_runtest_setup
+from .fixtures import (
+    autotune,
+    benchmark_op,
+    check_op,
+    device,
+    gpuops_device,
+    load_kernels,
+    pytest_runtest_makereport,
+    pytest_runtest_setup,
+)
 from .options import pytest_addoption, pytest_load_initial_conftests
 from .summary import Summary
 
@@ -22,6 +31,7 @@ __all__ = [
     "load_kernels",
     "pytest_addoption",
     "pytest_load_initial_conftests",
+    "pytest_runtest_makereport",
     "pytest_runtest_setup",
 ]
 

@@ -39,6 +39,15 @@ def device(gpuops_device: "Device") -> "Device":
     return gpuops_device
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    """A suite's own `device` silently replaces ours."""
+    if call.excinfo and isinstance(error := call.excinfo.value, AttributeError):
+        given = getattr(item, "funcargs", None) or {}
+        if "device" in given and error.obj is given["device"] is not given.get("gpuops_device", error.obj):
+            error.add_note("This `device` is the suite's own fixture. That of pytest-gpuops is also `gpuops_device`.")
+
+
 # Session scope lets fixtures of any scope use it, and keeps Hypothesis's health check quiet.
 @pytest.fixture(scope="session")
 def load_kernels(pytestconfig: pytest.Config, gpuops_device: "Device") -> "Callable[..., Kernels]":

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import ledger
 from ..checks.formats import is_float
+from ..checks.op_declaration import Declaration
 from ..checks.tolerance import Tolerance
 from ..devices import Device
 from .case import Variant
@@ -38,7 +39,7 @@ class BenchmarkOp:
     def __call__(
         self,
         variants: Functions | Callable[..., Any],
-        reference: Callable[..., Any],
+        reference: Callable[..., Any] | None = None,
         *,
         inputs: Mapping[str, Any],
         dims: Mapping[str, int] | None = None,
@@ -58,10 +59,12 @@ class BenchmarkOp:
         docs/benchmarks.md describes the options.
         """
         __tracebackhide__ = True
+        named = {_ONLY_VARIANT: variants} if callable(variants) else variants
+        entrants = self._entrants(named, baselines, framework)
+        reference = _declared_reference(named) if reference is None else reference
         problem = Problem(
             reference, inputs, dims or {}, framework, Tolerance(precision, rtol, atol), in_place, cpu_dims
         )
-        entrants = self._entrants({_ONLY_VARIANT: variants} if callable(variants) else variants, baselines, framework)
         workspace = Workspace(self.device)
         timings = []
         with workspace.selected():
@@ -117,6 +120,13 @@ class BenchmarkOp:
             )
             for each in measured
         ]
+
+
+def _declared_reference(variants: Functions) -> Callable[..., Any]:
+    declaration = next(filter(None, map(Declaration.of, variants.values())), None)
+    if declaration is None:
+        raise TypeError("benchmark_op needs a reference after the variants, unless one of them is an Op.")
+    return declaration.reference()
 
 
 def _amount(option: str, given: Amount, problem: Problem, trial: Trial) -> float | None:

@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import os
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -13,7 +14,7 @@ from typing import Any
 from .. import cache, ledger
 from ..checks.reference import BadReference
 from ..checks.tolerance import Tolerance
-from ..compiler import BuildOptions, Defaults
+from ..compiler import BuildOptions, Defaults, Snapshot, Source
 from ..devices import Device, Kernel, Kernels
 from ..devices.kernels import Resources
 from ..errors import CheckFailure, CompileError, Unsupported
@@ -77,6 +78,9 @@ class Autotune:
         build = BuildOptions.from_keywords(options, self.folder, self.defaults.cuda)
         if source.suffix.lower() not in _CUDA_SUFFIXES or build.compiler == "host":
             raise Unsupported(f"autotune takes CUDA source, in a {' or '.join(_CUDA_SUFFIXES)} file, not {source}.")
+        words = set(re.findall(r"\w+", " ".join(Snapshot(Source.read(source), build).texts())))
+        for constant in sorted((defines or {}).keys() - words):
+            ledger.note(f"autotune varied {constant}, which neither {source.name} nor its headers mention")
         # Folders differ between checkouts, and the headers in them are part of the source's digest.
         fingerprint = cache.digest([repr((configurations, replace(build, include_dirs=(), library_dirs=())))])
 

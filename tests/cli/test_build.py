@@ -105,7 +105,10 @@ def test_libraries_for_other_platforms(command, target, name, has_right_header):
         (["k.cu", "--arch", "sm_90,sm_99"], "does not know the architecture sm_99"),
         (["k.cu", "--arch", "ampere"], "unknown architecture 'ampere'"),
         (["k.cu", "--kernel", "fill<int>", "--compiler", "nvrtc"], 'k.cu(9): error: identifier "VALUE" is undefined'),
-        (["k.cu", "-DVALUE", "--kernel", "fil<int>"], '"fil" is undefined'),
+        (
+            ["k.cu", "-DVALUE", "--kernel", "fil<int>"],
+            "'fil<int>'. The compiler says: identifier \"fil\" is undefined.\n",
+        ),
         (["k.cu", "--target", "aarch64-macos"], "--target is for C++ sources"),
         (["k.cpp", "--arch", "90"], "--arch and --kernel are for CUDA sources"),
         (["k.cpp", "--target", "../windows"], "'../windows' is not a target"),

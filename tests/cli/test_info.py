@@ -1,8 +1,10 @@
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
+import pytest
 
 from pytest_gpuops import cache
 from pytest_gpuops.devices.gpu import availability
@@ -45,3 +47,9 @@ def test_the_package_runs_as_a_module():
     finished = subprocess.run([sys.executable, "-m", "pytest_gpuops", "frobnicate"], capture_output=True, text=True)
     assert finished.returncode == 2
     assert re.search(r"invalid choice: 'frobnicate'.*info.*build.*cache", finished.stderr)
+
+
+def test_the_version(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        command("--version")
+    assert capsys.readouterr().out == f"pytest-gpuops {version('pytest-gpuops')}\n"

@@ -21,7 +21,7 @@ def test_the_new_repository_passes_and_its_check_can_fail(pytester, device, monk
 
 
 @pytest.mark.parametrize(
-    "name", ["my-op", "2fast", "class", "../up", "a b", "", "_op", "café", "op\n", "numpy", "tests"]
+    "name", ["my-op", "2fast", "class", "../up", "a b", "", "_op", "café", "op\n", "numpy", "tests", "triton"]
 )
 def test_an_unusable_name_is_refused(pytester, capsys, name):
     assert main(["init", name]) == 1

@@ -67,6 +67,13 @@ def test_a_pytorch_extension_needs_no_pytorch_headers(load_kernels, answer):
     assert answer(load_kernels(source=EXTENSION)["fill<float>"], 2.5) == 2.5
 
 
+def test_kernels_that_need_pytorchs_own_types_say_so(load_kernels):
+    with pytest.raises(CompileError, match="write __half or __nv_bfloat16"):
+        load_kernels(source=EXTENSION, compiler="nvrtc")["fill<at::Half>"]
+    with pytest.raises(CompileError, match=r"stand-ins for any of .*torch/extension.h .*include_dirs"):
+        load_kernels(source=EXTENSION + "__global__ void k(at::Half* x) {}", compiler="nvrtc")
+
+
 @pytest.mark.usefixtures("needs_nvcc")
 @pytest.mark.parametrize("preamble", ["", "#include <mpi.h>\nvoid join() { MPI_Barrier(MPI_COMM_WORLD); }\n"])
 def test_nvcc_takes_device_code_that_nvrtc_cannot(load_kernels, answer, preamble):

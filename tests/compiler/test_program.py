@@ -135,3 +135,8 @@ def test_a_fault_is_reported_at_the_line_of_the_users_own_file(emulator, files, 
     with pytest.raises(CheckFailure) as failure:
         emulator.load_kernels(path, compiler=compiler)["k"].launch(1, 1, emulator.zeros(1, "int32"))
     assert f"{path.parent}/h.cuh:3 (called from é k.cu:2)" in str(failure.value)
+
+
+def test_template_arguments_for_a_plain_kernel(load_kernels):
+    with pytest.raises(CompileError, match=r"^The kernel 'k' is no template.*'k<float>'.$"):
+        load_kernels(source="__global__ void k() {}")["k<float>"]

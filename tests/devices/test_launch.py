@@ -238,3 +238,10 @@ def test_a_launch_past_the_limits_is_refused(kernels, name, grid, block, shared,
 def test_static_shared_memory_counts_towards_the_limit(device, kernels):
     with pytest.raises(ValueError, match=r"static arrays take \d+"):
         kernels["total"].launch(1, 32, None, None, shared=device.info.max_shared_per_block)
+
+
+def test_other_libraries_ways_to_launch_point_to_ours(load_kernels):
+    kernel = load_kernels(source="__global__ void nothing() {}")["nothing"]
+    for launch in (lambda: kernel((1,), (1,), ()), lambda: kernel[1, 1]()):
+        with pytest.raises(TypeError, match=r"Start nothing with \.launch\(grid, block"):
+            launch()

@@ -81,7 +81,13 @@ def test_our_fixtures_work_beside_a_suites_own_device(pytester):
     pytester.makepyfile(
         LAUNCHES_TWICE + "\ndef test_both(device, gpuops_device): assert device == 'theirs' and gpuops_device.info"
     )
-    pytester.runpytest_subprocess().assert_outcomes(passed=2)
+    pytester.makepyfile(
+        test_ours="def test(device, load_kernels): device.empty(1)", test_theirs="def test(device): device.typo"
+    )
+    result = pytester.runpytest_subprocess()
+    result.assert_outcomes(passed=2, failed=2)
+    result.stdout.fnmatch_lines(["E *'empty'", "E *the suite's own fixture*`gpuops_device`."], consecutive=True)
+    result.stdout.fnmatch_lines(["E *'typo'", ""], consecutive=True)
 
 
 def test_relative_paths_start_at_each_test_file(pytester):
@@ -112,3 +118,20 @@ def test_a_failure_carries_its_kind_sizes_and_mode(pytester):
         "gpuops_kind": "value",
         "gpuops_sizes": "n=3",
     }
+
+
+def test_only_a_slow_check_shows_that_it_is_not_hung(pytester):
+    pytester.makepyfile(
+        """
+        import pytest
+        from pytest_gpuops import tensor
+
+        @pytest.mark.parametrize("slow_seconds", [0, 600])
+        def test_copy(device, check_op, monkeypatch, slow_seconds):
+            monkeypatch.setattr("pytest_gpuops.plugin.checking._SLOW_SECONDS", slow_seconds)
+            check_op(lambda x: device.array(x.numpy()), lambda x: x, inputs={"x": tensor("3")})
+        """
+    )
+    result = pytester.runpytest_subprocess()
+    result.stderr.re_match_lines([r".*test_copy\[0\]: 1 of \d+ examples .*max_elements= bound them"])
+    assert "[600]" not in result.stderr.str()

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from gpuops_examples import custom_relu
 from pytest_gpuops import CheckFailure, ledger, tensor
 
 SMALL = {"inputs": {"x": tensor("n")}, "dims": {"n": 1000}}
@@ -209,3 +210,10 @@ def test_without_timing_variants_are_still_verified(compare, scale):
 def test_mistakes_are_named(compare, options, error, message):
     with pytest.raises(error, match=message):
         compare({"numpy": triple}, triple, **{**SMALL, **options})
+
+
+def test_an_op_brings_its_own_reference(compare):
+    with pytest.raises(CheckFailure, match="numpy: the output is wrong"):
+        compare(custom_relu, baselines={"numpy": triple}, **SMALL)
+    with pytest.raises(TypeError, match="needs a reference"):
+        compare(triple, **SMALL)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gpuops import CheckFailure, Unsupported, tensor, tuned
+from pytest_gpuops import CheckFailure, Unsupported, ledger, tensor, tuned
 from pytest_gpuops.timing.tuner import Autotune
 
 
@@ -156,3 +156,9 @@ def test_mistakes_are_named(tune, search, error, message):
 def test_looking_a_winner_up_imports_no_test_library():
     code = "import sys; from pytest_gpuops import tuned; assert not {'pytest', 'hypothesis'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_constant_that_the_source_never_mentions_is_noted(tune):
+    tune(defines={"ITEMS": [1], "pause": [0]})
+    notes = [note for note in ledger.drain()["notes"] if "varied" in note]
+    assert notes == ["autotune varied pause, which neither scale.cu nor its headers mention"]
