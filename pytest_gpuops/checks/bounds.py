@@ -68,7 +68,7 @@ class Bounds:
 
     @cached_property
     def _input_peak(self) -> float:
-        return max(map(peak, self._oracle.point.values()), default=0.0)
+        return max(map(peak, self._oracle.unmasked.values()), default=0.0)
 
     @cached_property
     def _terms(self) -> int:
@@ -161,6 +161,7 @@ class Bounds:
         yield from self._away_from_stationary_points()
         yield from self._rounded_arguments()
         yield from self._expanded_integers()
+        yield from self._cancelled_terms()
         yield from self._flushed_denormals()
         yield from self._overflow()
         if self._is_exact:
@@ -256,6 +257,13 @@ class Bounds:
             if is_integer(values.dtype) and peak(values) <= 2**16:
                 for changes in self._changes(self._oracle.at({name: np.zeros_like(values)})):
                     yield [ROUNDINGS * self._roundoff * finite_magnitudes(change) for change in changes]
+
+    def _cancelled_terms(self) -> Iterator[Errors]:
+        if terms := self._oracle.cancelled_terms:
+            # The smaller inputs are weights, which may multiply what is left.
+            others = sorted(self._oracle.unmasked.values(), key=np.size, reverse=True)[1:]
+            error = 2 * self._roundoff * terms * max([1.0, *map(peak, others)])
+            yield [error * is_float(dtype) for dtype in self._dtypes]
 
     def _in_single_precision(self, point: Point) -> tuple[list[Array] | None, bool]:
         """The reference in float32, and whether it overflowed or underflowed."""

@@ -1,6 +1,6 @@
 """Derivatives of a reference by central differences, and a search for the kinks where they mean nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,6 +24,12 @@ def combined(errors: Array) -> float:
     return min(float(np.abs(errors).sum()), 3 * norm(errors))
 
 
+def flat(outputs: Sequence[Array]) -> Array:
+    """The float outputs, end to end."""
+    floats = [output.reshape(-1) for output in outputs if is_float(output.dtype)]
+    return floats[0] if len(floats) == 1 else np.concatenate([np.empty(0), *floats])
+
+
 @dataclass(frozen=True)
 class Slope:
     """The change in the cotangent-weighted outputs along a direction."""
@@ -43,6 +49,7 @@ class Kinks:
     mask: Array
     # For the others, how much kinks too small to mask can add to a slope.
     residue: Array
+    # Is an output NaN or infinite here or close by, other than by construction?
     singular: bool
 
 
@@ -50,11 +57,11 @@ class Differences:
     def __init__(self, oracle: Oracle, rng: np.random.Generator) -> None:
         self._oracle = oracle
         self._rng = rng
-        self.centre = self._flat(oracle.expected)
+        self.centre = flat(oracle.expected)
         self.step, self._roundoff = _FINE_STEP, DOUBLE.roundoff
         if self._rounds_to_single():
             self.step, self._roundoff = _COARSE_STEP, SINGLE.roundoff
-        self.steps = {name: self.step * _scales(values) for name, values in oracle.point.items()}
+        self.steps = {name: self.step * _scales(values) for name, values in oracle.unmasked.items()}
 
     def _rounds_to_single(self) -> bool:
         """Does the reference ignore changes that only float64 can hold, as it does if it casts to float32?"""
@@ -70,14 +77,9 @@ class Differences:
         size = self.centre.size
         return outputs_changed(SINGLE.roundoff / 2**8) < size / 16 and outputs_changed(16 * SINGLE.roundoff) > size / 4
 
-    @staticmethod
-    def _flat(outputs: Sequence[Array]) -> Array:
-        floats = [output.reshape(-1) for output in outputs if is_float(output.dtype)]
-        return floats[0] if len(floats) == 1 else np.concatenate([np.empty(0), *floats])
-
     def outputs_at(self, point: Point) -> Array:
         outputs = self._oracle.at(point)
-        return np.full_like(self.centre, np.nan) if outputs is None else self._flat(outputs)
+        return np.full_like(self.centre, np.nan) if outputs is None else flat(outputs)
 
     def _both_ways(self, point: Point, centre: Array, direction: Direction, times: float = 1) -> tuple[Array, Array]:
         """The odd and the even part of the outputs' change: the slope, and the bend."""
@@ -109,18 +111,28 @@ class Differences:
             truth = self.outputs_at(double)
             for point, roundoff in ((single, SINGLE.roundoff), (noisy, size)):
                 largest = np.maximum(largest, finite_magnitudes(self.outputs_at(point) - truth) / roundoff)
+            # Compiled code that sums in float64 shows neither of these, but it still feels errors in its inputs.
+            largest = np.maximum(largest, finite_magnitudes(truth - self.centre) / (noise.ROUNDINGS * SINGLE.roundoff))
         return largest
+
+    @cached_property
+    def _constant_infinities(self) -> Array:
+        """The outputs that are infinite whatever the float inputs, as where a mask fills them in."""
+        infinite = np.isinf(self.centre)
+        if infinite.any():
+            infinite &= self.centre == self.outputs_at(self._oracle.example.ordinary_floats(self._rng))
+        return np.asarray(infinite)
 
     def dense(self, name: str) -> Array:
         return np.asarray(self.steps[name] * noise.independent(self.steps[name].shape, self._rng))
 
-    def keeping_ties(self) -> Direction:
+    def keeping_ties(self, names: Collection[str]) -> Direction:
         """Equal values move together and zeros stay, so a maximum or a sort is smooth along it even at a tie."""
-        key = noise.new_key(self._rng)
-        return {
-            name: np.asarray(self.step * finite_magnitudes(values) * noise.by_value(values, key))
-            for name, values in self._oracle.point.items()
-        }
+        key, point = noise.new_key(self._rng), self._oracle.point
+        # What is tied with an input that stays must stay too.
+        staying = flat([values for name, values in point.items() if name not in names])
+        sizes = {name: finite_magnitudes(point[name]) * ~np.isin(point[name], staying) for name in names}
+        return {name: np.asarray(self.step * sizes[name] * noise.by_value(point[name], key)) for name in names}
 
     def single(self, name: str, position: int) -> Array:
         move = np.zeros(self.steps[name].shape)
@@ -140,18 +152,21 @@ class Differences:
 
     def is_steep(self, name: str, position: int, limit: float) -> bool:
         """Is a slope at this element above `limit`, or unbounded, as that of a square root is at zero?"""
-        direction, weights = {name: self.single(name, position)}, np.ones_like(self.centre)
+        direction, weights = {name: self.single(name, position)}, 1.0 * ~self._constant_infinities
         slopes = (self.slope(direction, weights, times=times) for times in (1, 2**6))
         near, far = (float(np.abs(slope.terms).sum()) + slope.slack for slope in slopes)
-        rounding = 2**5 * self._roundoff * float(np.abs(self.centre).sum())
+        rounding = 2**5 * self._roundoff * float(finite_magnitudes(self.centre).sum())
         return not (near <= 1.05 * far + rounding and near < limit * self.steps[name].flat[position])
 
-    def kinks(self, trials: int, *, keep_ties: bool) -> Kinks:
-        """A smooth function bends four times as much over twice the distance, and its slopes add up."""
+    def kinks(self, trials: int, tied: Collection[str]) -> Kinks:
+        """A smooth function bends four times as much over twice the distance, and its slopes add up.
+
+        If `tied` names inputs, only those move, and they keep their ties.
+        """
         point, times = self._oracle.point, max(_KINK_RADIUS / self.step, 1)
 
         def draw() -> Direction:
-            return self.keeping_ties() if keep_ties else {name: self.dense(name) for name in point}
+            return self.keeping_ties(tied) if tied else {name: self.dense(name) for name in point}
 
         roughness, signal = np.zeros_like(self.centre), np.zeros_like(self.centre)
         earlier: tuple[Direction, Array] | None = None
@@ -163,14 +178,15 @@ class Differences:
             signal = np.maximum(signal, np.abs(odd) + np.abs(even))
             if earlier is not None:
                 # The median of equal values does not bend: it is odd in every direction, yet not linear.
-                both = {name: direction[name] + earlier[0][name] for name in point}
+                both = {name: direction[name] + earlier[0][name] for name in direction}
                 gap = self._both_ways(point, self.centre, both, times)[0] - odd - earlier[1]
                 roughness = np.maximum(roughness, np.abs(gap))
             earlier = direction, odd
         # A loss of many terms nearly always has a few at a kink. Masking it would leave nothing to check.
         is_long_sum = max(values.size for values in point.values()) >= 256 * self.centre.size
         smooth = roughness <= signal / (4 if is_long_sum else 64) + 2**5 * self._roundoff * np.abs(self.centre)
-        return Kinks(~smooth, np.where(smooth, 4 * roughness / times, 0.0), not np.isfinite(roughness).all())
+        singular = not (np.isfinite(roughness) | self._constant_infinities).all()
+        return Kinks(~smooth, np.where(smooth, 4 * roughness / times, 0.0), singular)
 
 
 def _scales(values: Array) -> Array:

@@ -58,6 +58,8 @@ class CheckOp:
             ranks = ranks or declaration.ranks()
         if inputs is None:
             raise TypeError('check_op needs inputs=, as in {"x": tensor("rows cols")}, unless it is given an Op.')
+        if unaligned and framework in ("jax", "tensorflow"):
+            ledger.note(f"{framework} aligns every array, so unaligned inputs were not checked")
         if unaligned is None:
             unaligned = declaration is not None  # An Op may be called on any slice of a tensor.
         domain = Domain(inputs, dims, DEFAULT_RANKS if ranks is None else ranks)

@@ -23,12 +23,13 @@ class Variant:
     """Opens the report of a failure, as in "With strided inputs"."""
     subject: Subject
     period: int = 1
-    """Above 1, only every so-manyth of the small examples is tried."""
+    """Above 1, only every so-manyth of the small examples is tried, or of the large ones if there are no others."""
 
 
 @dataclass
 class _Progress:
-    small_examples: int = 0
+    sampled: int = 0
+    has_small_examples: bool = False
     # After a failure the examples are for shrinking, so all of them go to the variant that failed.
     culprits: list[Variant] | None = None
 
@@ -47,7 +48,9 @@ class VariantJudge(Judge):
             claim(example)
         for variant in self._due(example):
             repeatable = self.repeatable and variant.period == 1
-            judge = Judge(variant.subject, self.reference, self.tolerance, repeatable, self.evidence)
+            judge = Judge(
+                variant.subject, self.reference, self.tolerance, repeatable, self.evidence, constants=self.constants
+            )
             try:
                 judge._check(example)
             except Refused as refusal:
@@ -63,10 +66,12 @@ class VariantJudge(Judge):
         progress = self._progress
         if progress.culprits is not None:
             return progress.culprits
-        if not 0 < sum(array.size for array in example.arrays.values()) <= _SMALL_EXAMPLE:
+        size = sum(array.size for array in example.arrays.values())
+        progress.has_small_examples |= 0 < size <= _SMALL_EXAMPLE
+        if not size or (size > _SMALL_EXAMPLE and progress.has_small_examples):
             return [variant for variant in self.variants if variant.period == 1]
         # The count starts at zero, so a saved failure, which is replayed first, meets every variant.
-        place, progress.small_examples = progress.small_examples, progress.small_examples + 1
+        place, progress.sampled = progress.sampled, progress.sampled + 1
         return [variant for variant in self.variants if place % variant.period == 0]
 
 

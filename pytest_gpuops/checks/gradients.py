@@ -1,7 +1,7 @@
 """Checks an op's vector-Jacobian product: chooses the cotangents and the directions, and explains a mismatch."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from .. import ledger
 from ..errors import CheckFailure
-from . import report
-from .differences import Differences, Kinks
-from .formats import SINGLE, Array, finite_magnitudes, float_format, is_float, norm, peak
+from . import finiteness, report
+from .differences import Differences, Kinks, flat
+from .formats import SINGLE, Array, finite_magnitudes, is_float, norm, peak
 from .reference import Oracle
 from .slopes import Backward, Probe, Reading, SlopeJudge
 from .subject import Subject
@@ -36,15 +36,25 @@ class GradientFailure(CheckFailure):
 
 class GradientCheck:
     def __init__(
-        self, subject: Subject, oracle: Oracle, outputs: Sequence[Array], tolerance: Tolerance, evidence: Evidence
+        self,
+        subject: Subject,
+        oracle: Oracle,
+        outputs: Sequence[Array],
+        tolerance: Tolerance,
+        evidence: Evidence,
+        constants: Collection[str],
     ) -> None:
         self._subject = subject
         self._oracle = oracle
         self._outputs = outputs
         self._tolerance = tolerance
         self._evidence = evidence
+        self._constants = constants
         self._rng = np.random.default_rng([oracle.example.seed, 202])
         self._differences = Differences(oracle, self._rng)
+        # The inputs that the op gives a gradient for, once it has run.
+        self._differentiable: list[str] = []
+        self._not_finite = ~np.isfinite(flat([y.astype(np.float64) for y in outputs if is_float(y.dtype)]))
         self.cotangents = [self._draw_cotangent(output) for output in outputs]
 
     def _draw_cotangent(self, output: Array) -> Array:
@@ -62,35 +72,53 @@ class GradientCheck:
             # The backward pass must still keep to its memory and write all of its results.
             self._gradients(self.cotangents)
             return
-        if (mask := self._check_pass(keep_ties=False).mask).any():
-            self._check_pass(keep_ties=True)
+        if (mask := self._check_pass(self._not_finite, self._find_fault).mask).any():
+            self._check_pass(self._not_finite, self._find_fault_at_ties, tied=self._differentiable)
             self._check_at_kinks(mask)
+        if (overflowed := self._overflowed_in_storage()).any():
+            self._check_pass(~overflowed, self._find_fault_past_overflow)
 
     def _is_comparable(self) -> bool:
         """Derivatives at huge or denormal values overflow or underflow in any implementation."""
-        for values in self._oracle.point.values() if self._oracle.example.may_overflow else ():
+        for values in self._oracle.unmasked.values() if self._oracle.example.may_overflow else ():
             magnitudes = finite_magnitudes(values)
             if peak(magnitudes) > SINGLE.huge or ((magnitudes > 0) & (magnitudes < 1 / SINGLE.huge)).any():
                 return False
         return self._differences.centre.size > 0 and bool(self._oracle.point)
 
-    def _check_pass(self, *, keep_ties: bool) -> Kinks:
+    def _overflowed_in_storage(self) -> Array:
+        """The outputs that were too large for float16, though not for the kernel's arithmetic."""
+        is_half = flat([np.full(y.shape, float(y.dtype == np.float16)) for y in self._outputs if is_float(y.dtype)])
+        return np.asarray(self._not_finite & np.isfinite(self._differences.centre) & (is_half == 1))
+
+    def _check_pass(
+        self, hidden: Array, find: Callable[[SlopeJudge], CheckFailure | None], tied: Collection[str] = ()
+    ) -> Kinks:
         """Outputs at a kink get a zero cotangent. A mismatch counts only if it outlasts a thorough search for kinks."""
         for trials in (1, _THOROUGH_TRIALS):
-            kinks = self._differences.kinks(trials, keep_ties=keep_ties)
-            if keep_ties and (kinks.mask & np.isfinite(self._differences.centre)).any():
+            kinks = self._differences.kinks(trials, tied)
+            if tied and (kinks.mask & np.isfinite(self._differences.centre)).any():
                 # Results are tied that come from unequal inputs, and no direction is known to keep those ties.
                 return kinks
-            # Where rounding alone parts tied values, as in the deviation of a constant row, any gradient may result.
-            unstable = keep_ties and trials > 1 and self._differences.instability > 2**5 * abs(self._differences.centre)
-            cotangents = self._masked_cotangents(kinks.mask | unstable)
-            backward = Backward(cotangents, self._gradients(cotangents), kinks)
-            judge = SlopeJudge(self._oracle, self._differences, backward, self._tolerance)
-            failure = self._find_non_finite(judge, backward) or self._find_mismatch(judge, keep_ties)
-            if failure is None:
+            mask = hidden | kinks.mask
+            if tied and trials > 1:
+                # Where rounding alone parts tied values, as in a constant row's deviation, any gradient may result.
+                mask |= self._differences.instability > 2**5 * abs(self._differences.centre)
+            if (failure := find(self._run_backward(mask, kinks))) is None:
                 return kinks
         assert failure is not None
         raise failure
+
+    def _run_backward(self, mask: Array, kinks: Kinks) -> SlopeJudge:
+        """With a zero cotangent for the outputs in `mask`."""
+        cotangents, start = [], 0
+        for cotangent in self.cotangents:
+            cotangents.append(cotangent.copy())
+            if is_float(cotangent.dtype):
+                cotangents[-1][mask[start : start + cotangent.size].reshape(cotangent.shape)] = 0
+                start += cotangent.size
+        backward = Backward(cotangents, self._gradients(cotangents), kinks)
+        return SlopeJudge(self._oracle, self._differences, backward, self._tolerance)
 
     def _check_at_kinks(self, mask: Array) -> None:
         """At a kink of an elementwise function, the gradient must lie between the slopes on its two sides."""
@@ -105,22 +133,11 @@ class GradientCheck:
             return
         elsewhere = np.ones_like(mask)
         elsewhere[positions] = False
-        cotangents = self._masked_cotangents(elsewhere)
-        backward = Backward(cotangents, self._gradients(cotangents), Kinks(elsewhere, np.zeros(mask.shape), False))
-        judge = SlopeJudge(self._oracle, self._differences, backward, self._tolerance)
+        judge = self._run_backward(elsewhere | self._not_finite, Kinks(elsewhere, np.zeros(mask.shape), False))
         for position in positions:
             probe = replace(self._single(name, position), at_kink=True)
             if np.isfinite(judge.got[name].flat[position]) and (reading := judge.read(probe)).is_wrong:
                 raise GradientFailure(partial(self._explain, judge, probe, reading))
-
-    def _masked_cotangents(self, mask: Array) -> list[Array]:
-        masked, start = [], 0
-        for cotangent, output in zip(self.cotangents, self._outputs, strict=True):
-            masked.append(cotangent.copy())
-            if is_float(output.dtype):
-                masked[-1][mask[start : start + output.size].reshape(output.shape) | ~np.isfinite(output)] = 0
-                start += output.size
-        return masked
 
     def _gradients(self, cotangents: Sequence[Array]) -> dict[str, Array]:
         example, gradients = self._oracle.example, {}
@@ -131,7 +148,8 @@ class GradientCheck:
             if name not in self._oracle.point:
                 continue
             if result is None:
-                ledger.note(f"backward gave None for the float input {name}, so its gradient was not checked")
+                if name not in self._constants:
+                    ledger.note(f"backward gave None for the float input {name}, so its gradient was not checked")
                 continue
             got = result.values
             if got.shape != value.shape:
@@ -142,46 +160,49 @@ class GradientCheck:
             gradients[name] = got
         if not gradients:
             raise ValueError("backward returned no gradient for any float input. This is a mistake in the test.")
+        self._differentiable = list(gradients)
         return gradients
 
-    def _find_non_finite(self, judge: SlopeJudge, backward: Backward) -> CheckFailure | None:
-        """NaN and infinity are wrong, even at a kink, wherever the op and its slopes are finite."""
-        arrays = (*self._oracle.point.values(), *self._outputs)
-        for name, got in judge.got.items():
-            bad = ~np.isfinite(got)
-            if not bad.any() or backward.kinks.singular or not all(np.isfinite(array).all() for array in arrays):
-                continue
-            first = int(bad.argmax())
-            if not self._differences.is_steep(name, first, float_format(backward.gradients[name].dtype).largest / 8):
-                expected = (
-                    judge.slope(self._single(name, first).direction).value / self._differences.steps[name].flat[first]
-                )
-                return CheckFailure("gradient", report.not_finite(report.gradient_label(name), got, expected, bad))
-        return None
+    def _find_fault(self, judge: SlopeJudge) -> CheckFailure | None:
+        return self._find_non_finite(judge) or self._find_mismatch(judge, self._readings(judge, judge.got))
 
-    def _find_mismatch(self, judge: SlopeJudge, keep_ties: bool) -> CheckFailure | None:
-        for probe, reading in self._tie_readings(judge) if keep_ties else self._readings(judge):
+    def _find_fault_at_ties(self, judge: SlopeJudge) -> CheckFailure | None:
+        probe = Probe(self._differences.keeping_ties(judge.got), keeps_ties=True)
+        return self._find_non_finite(judge) or self._find_mismatch(judge, [(probe, judge.read(probe))])
+
+    def _find_fault_past_overflow(self, judge: SlopeJudge) -> CheckFailure | None:
+        """A backward pass that starts from the stored infinity gets only zeros, infinities and NaN from it."""
+        lost = [name for name, got in judge.got.items() if not finite_magnitudes(got).any()]
+        is_lost = any(reading.is_wrong for _, reading in self._readings(judge, lost))
+        if is_lost or finiteness.fault(self._oracle, self._differences, judge):
+            ledger.note("where a float16 output overflows, a gradient is zero or not finite; that was not judged")
+        return self._find_mismatch(judge, self._readings(judge, [name for name in judge.got if name not in lost]))
+
+    def _find_non_finite(self, judge: SlopeJudge) -> CheckFailure | None:
+        if (self._not_finite & np.isfinite(self._differences.centre)).any():
+            return None
+        fault = finiteness.fault(self._oracle, self._differences, judge)
+        return None if fault is None else CheckFailure("gradient", fault)
+
+    def _find_mismatch(self, judge: SlopeJudge, readings: Iterable[tuple[Probe, Reading]]) -> CheckFailure | None:
+        for probe, reading in readings:
             if reading.is_wrong:
                 return GradientFailure(partial(self._explain, judge, probe, reading))
-            if len(probe.direction) == 1 and judge.has_weights:
+            if len(probe.direction) == 1 and judge.weights.any():
                 label = report.gradient_label(*probe.direction)
                 self._evidence.record(
                     label, np.array(reading.expected * reading.is_resolved), np.array(reading.allowed), judge.resolution
                 )
         return None
 
-    def _tie_readings(self, judge: SlopeJudge) -> Iterator[tuple[Probe, Reading]]:
-        direction = self._differences.keeping_ties()
-        # Moving only some of the inputs would part values that are tied across them.
-        if direction.keys() == judge.got.keys():
-            probe = Probe(direction, keeps_ties=True)
-            yield probe, judge.read(probe)
-
-    def _readings(self, judge: SlopeJudge) -> Iterator[tuple[Probe, Reading]]:
-        for name, got in judge.got.items():
-            positions = list(range(got.size))
-            if got.size > _ALL_ELEMENTS_UP_TO:
-                move = np.where(np.isfinite(got), self._differences.dense(name), 0.0)
+    def _readings(self, judge: SlopeJudge, names: Iterable[str]) -> Iterator[tuple[Probe, Reading]]:
+        for name in names:
+            got = judge.got[name]
+            # One NaN on either side would make a whole direction unreadable.
+            comparable = np.isfinite(got) & (judge.exact is None or np.isfinite(judge.exact[name]))
+            positions = np.flatnonzero(comparable).tolist() if got.size <= _ALL_ELEMENTS_UP_TO else []
+            if got.size > _ALL_ELEMENTS_UP_TO and comparable.any():
+                move = np.where(comparable, self._differences.dense(name), 0.0)
                 slope = judge.slope({name: move})
                 yield Probe({name: move}), judge.read(Probe({name: move}), slope)
                 positions = self._telling_positions(judge, name, move, slope.terms)

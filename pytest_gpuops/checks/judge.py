@@ -1,6 +1,6 @@
 """All the checks of one example."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,6 +27,8 @@ class Judge:
     repeatable: bool = False
     evidence: Evidence = field(default_factory=Evidence)
     prefers_few_shapes: bool = False
+    # Float inputs that are declared to have no gradient.
+    constants: Collection[str] = ()
 
     def failure(self, example: Example) -> CheckFailure | None:
         """What is wrong with the op on this example, if anything."""
@@ -57,9 +59,8 @@ class Judge:
             labels = [report.output_label(place, len(results)) for place in range(len(results))]
             _require_repeatable(labels, results, lambda: self.subject.run(example))
         if self.subject.has_gradient:
-            check = GradientCheck(
-                self.subject, oracle, [result.values for result in results], self.tolerance, self.evidence
-            )
+            outputs = [result.values for result in results]
+            check = GradientCheck(self.subject, oracle, outputs, self.tolerance, self.evidence, self.constants)
             check.run()
             if self.repeatable:
                 labels = list(map(report.gradient_label, example.arguments))

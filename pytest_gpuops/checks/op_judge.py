@@ -38,9 +38,9 @@ class Functions:
             reference = (
                 NumpyReference(self.reference) if adapter is None else FrameworkReference(adapter, self.reference)
             )
+        constants = declaration.constants(names) if declaration else []
         subject: Subject
         if adapter is not None:
-            constants = declaration.constants(names) if declaration else []
             subject = FrameworkSubject(device, adapter, self.forward, self.backward, self.in_place, constants)
             variants = subject.variants(self.transforms)
         elif self.transforms:
@@ -55,6 +55,7 @@ class Functions:
             tolerance,
             repeatable or (declaration is not None and declaration.definition.deterministic),
             prefers_few_shapes=adapter is not None and adapter.compiles_each_shape,
+            constants=constants,
             variants=variants,
             claims=declaration.claims(reference) if declaration else (),
         )

@@ -57,6 +57,7 @@ _AT_THE_BOUND = (
     ("nan", 0),
     ("infinite", 1),
     ("masked", 0),
+    ("partly_masked", 1),
 )
 _ALWAYS = 3
 

@@ -2,12 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from .examples import Example
-from .formats import Array, DType, is_float, is_integer
+from .formats import Array, DType, distance, is_float, is_integer, peak
+
+# One over the root of an epsilon of 1e-6.
+_LARGEST_SCALE = 2.0**10
+_REDRAWS = 4
+_MASK_DEPTH = 2.0**9
 
 # Float inputs by name. A point that lacks an input leaves it as it is in the example.
 Point = Mapping[str, Array]
@@ -89,6 +95,39 @@ class Oracle:
         """The outputs with some inputs changed, or None if the reference cannot give them."""
         outputs = self._try(changes)
         return None if outputs is None else list(map(_widen, outputs))
+
+    @cached_property
+    def unmasked(self) -> Point:
+        """The inputs, with zeros for a mask's -1e9 and the like, whose size says nothing about the op's errors.
+
+        Only in arrays that the test makes, since those have them in every example.
+        """
+        point = dict(self.point)
+        for name in point.keys() - self.example.spans.keys():
+            if (low := point[name] < -_MASK_DEPTH).any():
+                deeper = self.at({name: np.where(low, 2 * point[name], point[name])})
+                if deeper and not any(gap.any() for gap in map(distance, deeper, self.expected)):
+                    point[name] = np.where(low, 0.0, point[name])
+        return point
+
+    @cached_property
+    def cancelled_terms(self) -> float:
+        """The size of terms that the reference cancels exactly, and a kernel need not.
+
+        Normalising one element ignores it. But as x * scale - mean * scale, it leaves a rounding of either product.
+        """
+        name = max(self.point, key=lambda name: self.point[name].size, default=None)
+        if name is None or 1 not in self.point[name].shape:
+            return 0.0
+        rng = np.random.default_rng([self.example.seed, 606])
+        ordinary = self.example.ordinary_floats(rng)
+        before = self.at(ordinary)
+        for _ in range(_REDRAWS):
+            redrawn = self.example.ordinary_floats(rng).get(name)
+            after = None if redrawn is None else self.at({**ordinary, name: redrawn})
+            if not before or not after or any((gap > 2**-36).any() for gap in map(distance, before, after)):
+                return 0.0
+        return _LARGEST_SCALE * peak(self.point[name])
 
     def native_dtypes(self) -> list[DType]:
         """The outputs' dtypes when the reference gets the inputs just as the op does."""

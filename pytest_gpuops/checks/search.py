@@ -53,12 +53,15 @@ def search(
             reported = CheckFailure(failure.kind, _report(domain, finding, session))
             reported.sizes = dict(finding.example.sizes)
             raise reported
+        judge.evidence.end_example()
         if session.progress:
             session.progress(done, total)
     if session.store:
         session.store.forget()
     if gap := judge.evidence.gap():
         raise Unsupported(f"This check could not tell a right op from a wrong one: {gap}.")
+    for caveat in judge.evidence.caveats():
+        ledger.note(caveat)
     for name, top in planner.tops.items():
         if (reached := max(recipe.counts[name] for recipe in plan.recipes)) < top:
             ledger.note(f"{name} was checked up to {reached:,}, not {top:,}; raise max_elements to go further")

@@ -18,6 +18,8 @@ _ROUNDINGS = 64
 # Finite differences cannot judge a float64 gradient more finely than if it were computed with this roundoff.
 _DIFFERENCE_ROUNDOFF = 2.0**-38
 _CONDITIONING_DRAWS = 4
+# An op that magnifies rounding errors by more than this cancels inside.
+_UNSTABLE = 4
 _LONG_STEP = 2.0**-8
 
 
@@ -56,6 +58,7 @@ class Backward:
 
 class SlopeJudge:
     def __init__(self, oracle: Oracle, differences: Differences, backward: Backward, tolerance: Tolerance) -> None:
+        self.backward = backward
         self._oracle = oracle
         self._differences = differences
         self._tolerance = tolerance
@@ -63,11 +66,11 @@ class SlopeJudge:
         self._cotangents = [
             value.astype(np.float64) if is_float(value.dtype) else None for value in backward.cotangents
         ]
-        self._weights = np.concatenate([value.reshape(-1) for value in self._cotangents if value is not None])
+        self.weights = np.concatenate([value.reshape(-1) for value in self._cotangents if value is not None])
         self._formats = {name: float_format(gradient.dtype) for name, gradient in backward.gradients.items()}
         self.got = {name: gradient.astype(np.float64) for name, gradient in backward.gradients.items()}
         self.exact = oracle.vjp({}, self._cotangents)
-        self._kink_residue = float(np.abs(self._weights * backward.kinks.residue).sum())
+        self._kink_residue = float(np.abs(self.weights * backward.kinks.residue).sum())
 
         dtypes = [
             value.dtype for value in (*backward.cotangents, *oracle.example.floats.values()) if is_float(value.dtype)
@@ -86,12 +89,8 @@ class SlopeJudge:
         """The relative error that a comparison must be able to see, to count as a check."""
         return SHARP if self._tolerance.is_fixed else min(max(64 * self._saved_roundoff, 0.005), SHARP)
 
-    @property
-    def has_weights(self) -> bool:
-        return bool(self._weights.any())
-
     def slope(self, direction: Direction) -> Slope:
-        return self._differences.slope(direction, self._weights)
+        return self._differences.slope(direction, self.weights)
 
     def read(self, probe: Probe, slope: Slope | None = None) -> Reading:
         """Compare along the probe, widening the bound only for as long as the kernel is outside it."""
@@ -104,7 +103,9 @@ class SlopeJudge:
             allowed += extra
             if not Reading(got, expected, allowed).is_wrong:
                 break
-        return Reading(got, expected, allowed, abs(expected) > slope.slack)
+        # Where the reference does not move at all, what its autodiff gives may be its own rounding.
+        still = 0 if slope.terms.any() else 2**-24 * peak(self.weights) * sum(map(combined, probe.direction.values()))
+        return Reading(got, expected, allowed, abs(expected) > slope.slack + still)
 
     def _allowances(self, probe: Probe, slope: Slope, shares: Point, expected: float) -> Iterator[float]:
         if self._tolerance.is_fixed:
@@ -119,15 +120,16 @@ class SlopeJudge:
             yield self._saturation(probe, slope)
             if not slope.terms.any():
                 # The reference shows nothing of the terms that cancel to this zero, such as one over an epsilon.
-                yield 2**6 * inner * peak(self._weights) * sum(map(combined, probe.direction.values()))
+                yield 2**6 * inner * peak(self.weights) * sum(map(combined, probe.direction.values()))
             if probe.keeps_ties:
                 # Moving equal values together can hide large slopes that cancel, as in normalising a constant row.
                 parted = self.slope({name: self._differences.dense(name) for name in probe.direction})
                 yield (combined(finite_magnitudes(parted.terms)) + parted.slack) / 32
             yield self._conditioning(probe, expected)
-            # The backward formula meets the forward's instability twice: in its values, and in dividing by them.
-            instability = peak(self._differences.instability) / (peak(self._differences.centre) or 1)
-            yield self._cancellation(probe, 8 * self._roundoff * instability**2)
+            yield self._instability(probe)
+            yield self._inherited(probe, slope)
+            residue = 2 * self._roundoff * self._oracle.cancelled_terms * float(np.abs(self.weights).sum())
+            yield sum(residue / max(move.size, 1) * combined(move) for move in probe.direction.values())
         yield self._nearby_kinks(probe.direction)
         if self.exact is None:
             yield self._reference_noise(probe.direction, slope)
@@ -146,12 +148,12 @@ class SlopeJudge:
     @cached_property
     def _amplification(self) -> float:
         """How much larger than the outputs the terms inside a backward formula may be."""
-        peaks = sorted(max(peak(values), 1.0) for values in self._oracle.point.values())
+        peaks = sorted(max(peak(values), 1.0) for values in self._oracle.unmasked.values())
         return min(math.prod(peaks[-2:]), 2.0**12)
 
     def _cancellation(self, probe: Probe, roundoff: float) -> float:
         """Terms as large as output over input may cancel to nothing, as in normalising a row of one element."""
-        weighted = np.where(self._weights == 0, 0.0, self._weights * self._differences.centre)
+        weighted = np.where(self.weights == 0, 0.0, self.weights * self._differences.centre)
         total = 0.0
         for name, move in probe.direction.items():
             size = max(move.size, 1)
@@ -165,16 +167,20 @@ class SlopeJudge:
         """Where the op is flat, as in 1 - tanh², the error is a rounding of its slope on ordinary inputs."""
         times = self._differences.step / (max(map(peak, probe.direction.values())) or 1)
         largest = combined(slope.terms)
-        for everything in (True, False, True):
-            ordinary = self._oracle.example.ordinary_floats(self._rng)
+        example = self._oracle.example
+        for everything, positive in ((True, False), (False, False), (True, False), (False, True)):
+            ordinary = example.ordinary_floats(self._rng)
+            if positive:
+                # Half of an activation's domain is flat, and a few draws of one element may all fall there.
+                ordinary = {name: np.minimum(np.abs(x), example.spans[name].high) for name, x in ordinary.items()}
             at = {name: values for name, values in ordinary.items() if everything or name in probe.direction}
-            terms = self._differences.slope(probe.direction, self._weights, at=at, times=times).terms
+            terms = self._differences.slope(probe.direction, self.weights, at=at, times=times).terms
             largest = max(largest, combined(finite_magnitudes(terms)))
         for move in probe.direction.values():
-            if move.size == self._weights.size:
+            if move.size == self.weights.size:
                 # An output near 1, as softmax gives, has lost its distance from 1.
                 saturated = np.minimum(finite_magnitudes(self._differences.centre), 1)
-                largest = max(largest, combined(self._weights * saturated * move.reshape(-1)))
+                largest = max(largest, combined(self.weights * saturated * move.reshape(-1)))
         saved = 0 if probe.aligned else 2 * self._saved_roundoff
         return (self._sum_error + _ROUNDINGS * self._roundoff * math.sqrt(self._amplification) + saved) * largest
 
@@ -189,23 +195,41 @@ class SlopeJudge:
             }
             exact = None if self.exact is None else self._oracle.vjp(at, self._cotangents)
             if exact is None:
-                moved = self._differences.slope(probe.direction, self._weights, at=at).value
+                moved = self._differences.slope(probe.direction, self.weights, at=at).value
             else:
                 moved = _project(exact, probe.direction)
             largest = max(largest, abs(moved - expected)) if math.isfinite(moved) else math.inf
         return 2 * largest
 
+    def _instability(self, probe: Probe) -> float:
+        """The backward formula meets the forward's instability twice: in its values, and in dividing by them."""
+        differences = self._differences
+        instability = peak(differences.instability * (self.weights != 0)) / (peak(differences.centre) or 1)
+        # A mean that cancels may have been saved in the declared precision.
+        roundoff = self._roundoff + self._tolerance.intermediate_roundoff * (instability > _UNSTABLE)
+        return self._cancellation(probe, 8 * roundoff * instability**2)
+
+    def _inherited(self, probe: Probe, slope: Slope) -> float:
+        """A formula that divides by an unstable output, as a deviation's does, inherits that one's relative error."""
+        terms = finite_magnitudes(slope.terms)
+        for _ in range(2):
+            # The elements of one direction may happen to cancel in an output's slope, and their errors do not.
+            other = {name: move * noise.independent(move.shape, self._rng) for name, move in probe.direction.items()}
+            terms = np.maximum(terms, finite_magnitudes(self.slope(other).terms))
+        relative = finite_magnitudes(self._differences.instability / self._differences.centre)
+        return combined(np.minimum(8 * self._roundoff * relative, 2**-6) * terms)
+
     def _nearby_kinks(self, direction: Direction) -> float:
         """Kinks too slight to be masked: the direction's share of all of them, and those that lie along it."""
         share = sum(map(np.count_nonzero, direction.values())) / sum(x.size for x in self._oracle.point.values())
-        along = 3 * self._differences.slope(direction, self._weights, times=2**7).slack
+        along = 3 * self._differences.slope(direction, self.weights, times=2**7).slack
         return math.sqrt(share) * self._kink_residue + min(along, self._kink_residue)
 
     def _reference_noise(self, direction: Direction, slope: Slope) -> float:
         """A reference that cancels or rounds inside is a staircase up close. Longer steps then give another slope."""
-        longer = self._differences.slope(direction, self._weights, times=16)
+        longer = self._differences.slope(direction, self.weights, times=16)
         # Outputs that did not move at all may be on one wide stair.
-        still = np.where(slope.terms == 0, self._weights, 0.0)
+        still = np.where(slope.terms == 0, self.weights, 0.0)
         unexplained = 0.0
         for step in (max(map(peak, direction.values())) or 1, self._differences.step) if still.any() else ():
             long = self._differences.slope(direction, still, times=max(_LONG_STEP / step, 16))

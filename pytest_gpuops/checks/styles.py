@@ -119,6 +119,12 @@ class _Floats:
     def wide_halves(self) -> Array:
         return np.asarray(np.round(self._between(max(self._low, -300), min(self._high, 300)) * 2) / 2)
 
+    def below_halves(self) -> Array:
+        """One step short of a tie, which adding a half to round it may reach all the same."""
+        values = self.halves()
+        values.flat[0] = 0.5
+        return values * (1 - self._format.roundoff)
+
     def powers_of_two(self) -> Array:
         powers = [sign * 2.0**power for power in range(-10, 11) for sign in (1, -1)]
         inside = [value for value in powers if self._low <= value <= self._high]
@@ -172,6 +178,13 @@ class _Floats:
         ends.flat[0] = length
         return np.where(np.arange(length) < ends, -np.inf, self.ordinary()).reshape(self._shape)
 
+    def partly_masked(self) -> Array:
+        """The same, but the end of every axis is spared, so that a softmax stays finite."""
+        values, spared = self.masked(), self.ordinary()
+        for axis in (axis for axis, size in enumerate(self._shape) if size > 1):
+            np.moveaxis(values, axis, 0)[-1] = np.moveaxis(spared, axis, 0)[-1]
+        return values
+
     def all_special(self) -> Array:
         rows = self._rng.choice([np.nan, np.inf, -np.inf], self._row_shape())
         return np.where(self._rng.random(self._row_shape()) < 0.7, rows, self._pick([np.nan, np.inf, -np.inf, 0.0]))
@@ -189,7 +202,7 @@ class _Floats:
         return self._replace_some(self._around_origin(np.exp(exponents) * self._signs()), [self._format.smallest, 0.0])
 
 
-_SPECIAL_STYLES = ("nan", "nan_last", "infinite", "masked", "all_special")
+_SPECIAL_STYLES = ("nan", "nan_last", "infinite", "masked", "partly_masked", "all_special")
 STYLES = tuple(name for name in vars(_Floats) if not name.startswith("_"))
 
 

@@ -24,6 +24,8 @@ _FAST_MATH_FLOOR = 2.0**-20
 SHARP = 0.25
 # Wild inputs are judged leniently, so only this share of the comparisons need be sharp.
 _SHARP_SHARE = 0.02
+# With less than this share of the examples, a pass comes with a note.
+_JUDGED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class Evidence:
         self._compared: Counter[str] = Counter()
         self._nonzero: Counter[str] = Counter()
         self._sharp: Counter[str] = Counter()
+        self._examples = 0
+        self._judged: Counter[str] = Counter()
+        # For the example in hand: has each label had a sharp comparison? None while all it expects is zeros.
+        self._current: dict[str, bool | None] = {}
 
     def expect(self, label: str) -> None:
         self._compared[label] += 0
@@ -79,9 +85,28 @@ class Evidence:
     def record(self, label: str, expected: Array, allowed: Array, resolution: float = SHARP) -> None:
         magnitudes = np.abs(expected.astype(np.float64, copy=False))
         compared = np.isfinite(magnitudes) & np.isfinite(allowed)
+        nonzero = bool((compared & (magnitudes > 0)).any())
+        sharp = bool((compared & (allowed < resolution * magnitudes)).any())
         self._compared[label] += bool(compared.any())
-        self._nonzero[label] += bool((compared & (magnitudes > 0)).any())
-        self._sharp[label] += bool((compared & (allowed < resolution * magnitudes)).any())
+        self._nonzero[label] += nonzero
+        self._sharp[label] += sharp
+        if nonzero:
+            self._current[label] = self._current.get(label) or sharp
+        elif compared.any():
+            self._current.setdefault(label, None)
+
+    def end_example(self) -> None:
+        self._examples += 1
+        self._judged.update(label for label, sharp in self._current.items() if sharp is not False)
+        self._current.clear()
+
+    def caveats(self) -> list[str]:
+        """Say what was checked in so few examples that they may all have been trivial."""
+        return [
+            f"{label} could be judged closely in only {self._judged[label]} of {self._examples} examples"
+            for label in self._compared
+            if self._judged[label] < _JUDGED_SHARE * self._examples
+        ]
 
     def gap(self) -> str | None:
         """Say what was not really checked, if anything."""

@@ -14,6 +14,7 @@ from .tolerance import Evidence, Tolerance
 
 # Fair rounding errs toward zero this many times in a row about once in 2^64.
 _ONE_SIDED_ROUNDINGS = 64
+_HAIR = 2.0**-42
 
 
 def check_values(oracle: Oracle, results: Sequence[Result], tolerance: Tolerance, evidence: Evidence) -> None:
@@ -29,7 +30,8 @@ def check_values(oracle: Oracle, results: Sequence[Result], tolerance: Tolerance
     for bounds in Bounds(oracle, [result.values.dtype for result in results], tolerance).widening():
         if not any((error > allowed).any() for error, allowed in zip(errors, bounds, strict=True)):
             break
-    for label, result, expected, error, allowed in zip(labels, results, oracle.expected, errors, bounds, strict=True):
+    for place, (label, result, error, allowed) in enumerate(zip(labels, results, errors, bounds, strict=True)):
+        expected = oracle.expected[place]
         wrong = np.asarray(error > allowed)
         if result.maybe_unwritten is not None and (wrong & result.maybe_unwritten).any():
             raise CheckFailure("uninitialised", report.unwritten(label, wrong & result.maybe_unwritten, None))
@@ -37,6 +39,7 @@ def check_values(oracle: Oracle, results: Sequence[Result], tolerance: Tolerance
             raise CheckFailure("value", report.mismatch(label, result.values, expected, allowed, wrong))
         if not tolerance.is_fixed and not tolerance.precision:
             _check_rounding(label, result.values, expected, error)
+            _check_nearest_integers(oracle, place, label, result.values, error)
         evidence.record(label, expected, allowed)
 
 
@@ -87,3 +90,29 @@ def _check_rounding(label: str, got: Array, expected: Array, errors: Array) -> N
         raise CheckFailure(
             "value", f"{description}\nEvery element is rounded toward zero, not to the nearest {got.dtype}."
         )
+
+
+def _check_nearest_integers(oracle: Oracle, place: int, label: str, got: Array, errors: Array) -> None:
+    """The bound excuses a jump within a rounding of the input. But rounding the input itself takes no arithmetic."""
+    expected = oracle.expected[place]
+    # A float output may be too narrow for the integer.
+    if not (wrong := errors >= 1).any() or not (wrong := wrong & (got != expected.astype(got.dtype))).any():
+        return
+    for name, values in oracle.point.items():
+        if values.shape != got.shape or not (suspect := np.asarray(wrong & (np.abs(values - expected) < 0.5))).any():
+            continue
+        # A scale that is not a power of two may round, however close to 1 it is.
+        if any((np.frexp(x)[0] * 2 % 1).any() for other, x in oracle.point.items() if other != name):
+            continue
+        below = np.floor(values)
+        for side, integer in ((-_HAIR, below), (_HAIR, below + 1)):
+            near_tie = np.where(suspect, below + 0.5 + side * np.abs(below + 0.5), values)
+            outputs = oracle.at({name: near_tie})
+            suspect &= outputs is not None and outputs[place] == integer
+        # The reference's own formula may be the one that adds a half.
+        single = oracle.at(
+            {other: x.astype(np.float32) for other, x in oracle.example.floats.items() if x.itemsize < 8}
+        )
+        if single is not None and (suspect := np.asarray(suspect & (single[place] == expected))).any():
+            description = report.mismatch(label, got, expected, np.zeros(()), suspect)
+            raise CheckFailure("value", f"{description}\nThere the reference gives the integer nearest to {name}.")

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from pytest_gpuops import CheckFailure, Implementation, tensor
+from pytest_gpuops import CheckFailure, Implementation, ledger, tensor
 
 
 def double(kernels, x, y):
@@ -30,6 +30,7 @@ def test_right_ops_pass_with_nothing_else(check_op, grow, pick, calls):
     calls.clear()
     check_op(grow)
     check_op(partial(pick, scale=-0.5))
+    assert not [note for note in ledger.drain()["notes"] if "weights" in note]  # It is in no_gradient.
     wanted = {call[2:] for call in calls}
     assert wanted == {(False,), (True,), (True, True), (True, False), (False, True)}
 

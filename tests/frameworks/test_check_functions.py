@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 from pytest_gpuops import CheckFailure, Unsupported, ledger, tensor
+from pytest_gpuops.checks.entry import CheckOp
 from pytest_gpuops.checks.framework_adapter import open_adapter
+from pytest_gpuops.checks.search import Session
 
 INPUTS = {"x": tensor("3 5", low=-9, high=9)}
 
@@ -137,6 +139,12 @@ def test_ignored_strides_fail(failure, torch):
     assert failure(ignores_cotangents, "torch").startswith("[gradient] With strided cotangents")
 
 
+def test_strides_are_tried_even_if_every_example_is_large(failure, torch):
+    inputs = {"x": tensor("200 200", low=-9, high=9)}
+    message = failure(lambda x: square(as_if_contiguous(x)), "torch", inputs=inputs, max_elements=2**16)
+    assert message.startswith("[value] With strided inputs")
+
+
 def test_refusing_strides_is_noted_and_is_no_fault(check_op, torch):
     def strict(x):
         assert x.is_contiguous()
@@ -194,6 +202,50 @@ def test_a_reference_that_autodiff_cannot_follow(failure, torch):
     assert failure(torch_function(torch, square, lambda x, dy: 2.02 * x * dy), "torch", reference).startswith(
         "[gradient]"
     )
+
+
+@pytest.fixture
+def seeded(device):
+    return CheckOp(device, lambda: Session(random_examples=0, shrink=False))
+
+
+def test_a_reference_that_sums_in_float64_still_shows_that_a_mean_cancels(seeded, torch):
+    def deviation(x):
+        return x.std(1)
+
+    inputs = {"x": tensor("8 2", low=-20, high=20)}
+    seeded(deviation, deviation, inputs=inputs, framework="torch")
+
+
+def test_a_mean_may_be_saved_in_the_declared_precision(seeded, torch):
+    def normalised(x):
+        return torch.nn.functional.layer_norm(x, (3,))
+
+    inputs = {"x": tensor("5 3", "float16", low=-9, high=9)}
+    seeded(normalised, normalised, inputs=inputs, framework="torch", precision="float16")
+
+
+def test_a_gradient_that_is_only_the_reference_s_rounding_needs_no_close_check(seeded, torch):
+    def normalised(x, weight):
+        return torch.nn.functional.layer_norm(x, (1,), weight)
+
+    inputs = {"x": tensor("300 1", low=-50, high=50), "weight": tensor("1", low=-4, high=4)}
+    seeded(normalised, normalised, inputs=inputs, framework="torch", max_elements=2**12)
+
+
+def test_nan_that_the_reference_s_gradient_has_too_is_noted(seeded, torch):
+    def length(x):
+        return square(x).sum(1).sqrt()
+
+    seeded(length, length, inputs=INPUTS, framework="torch")
+    assert any("nor is the reference's" in note for note in ledger.drain()["notes"])
+    with pytest.raises(CheckFailure, match="not finite"):
+        seeded(length, lambda x: x.norm(dim=1), inputs=INPUTS, framework="torch")
+
+
+def test_unaligned_inputs_that_a_framework_cannot_make_are_noted(seeded, jax):
+    seeded(square, square, inputs=INPUTS, framework="jax", unaligned=True, max_elements=15)
+    assert "jax aligns every array, so unaligned inputs were not checked" in ledger.drain()["notes"]
 
 
 def test_a_size_bug_is_found_on_jax_s_few_shapes(failure, jax):
