@@ -52,12 +52,14 @@ class _Scope:
     labels: dict[str, str] = field(default_factory=dict)
     unresolved: list[Name] = field(default_factory=list)
 
-    def find(self, name: str) -> Register | Variable | None:
-        if name not in self.symbols and self.register_ranges and (numbered := _NUMBERED.fullmatch(name)):
+    def numbered_register(self, name: str) -> Register | None:
+        """Make it at its first use."""
+        if self.register_ranges and (numbered := _NUMBERED.fullmatch(name)):
             count, bits = self.register_ranges.get(numbered[1], (0, 0))
             if int(numbered[2]) < count:
-                self.symbols[name] = Register(name, bits)
-        return self.symbols.get(name)
+                register = self.symbols[name] = Register(name, bits)
+                return register
+        return None
 
 
 class _Parser:
@@ -341,7 +343,7 @@ class _Parser:
     def _symbol(self) -> Register | Variable | Name:
         text = self._tokens.identifier()
         for scope in reversed(self._scopes):
-            if found := scope.find(text):
+            if found := scope.symbols.get(text) or scope.numbered_register(text):
                 return found
         return self._name(text)
 

@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 
@@ -138,18 +139,21 @@ class Instruction:
     guard: Register | Negated | None
     ptx_line: int
     location: Location | None
-    reads: tuple[Register, ...] = field(init=False)
-    writes: tuple[Register, ...] = field(init=False)
 
-    def __post_init__(self) -> None:
+    # Lazy, since only translation needs them, and a warm cache translates nothing.
+    @cached_property
+    def reads(self) -> tuple[Register, ...]:
+        carry = [CARRY] if self.opcode in ("addc", "subc", "madc") else []
+        return (*registers_in(*self.operands[self._results :]), *carry)
+
+    @cached_property
+    def writes(self) -> tuple[Register, ...]:
+        return (*registers_in(*self.operands[: self._results]), *([CARRY] if "cc" in self.modifiers else []))
+
+    @property
+    def _results(self) -> int:
         has_result = self.opcode not in _WITHOUT_RESULT or "red" in self.modifiers
-        results = int(has_result and bool(self.operands) and not isinstance(self.operands[0], Address))
-        self.writes = tuple(registers_in(*self.operands[:results]))
-        self.reads = tuple(registers_in(*self.operands[results:]))
-        if "cc" in self.modifiers:
-            self.writes += (CARRY,)
-        if self.opcode in ("addc", "subc", "madc"):
-            self.reads += (CARRY,)
+        return int(has_result and bool(self.operands) and not isinstance(self.operands[0], Address))
 
     @property
     def name(self) -> str:

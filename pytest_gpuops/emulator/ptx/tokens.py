@@ -2,6 +2,7 @@
 
 import operator
 import re
+import string
 from collections.abc import Callable
 
 from ...errors import CompileError
@@ -9,20 +10,29 @@ from .syntax import Immediate
 
 _TOKEN = re.compile(
     r"""
+    [ \t]*+ (
     \n | //[^\n]* | /\*.*?\*/
     | \.section\s+\.debug\w+\s*\{[^}]*\}
     | "(?:[^"\\\n]|\\.)*"
     | \d+\.\d*(?:[eE][-+]?\d+)? | \d+[eE][-+]?\d+
     | \.\w+(?:::\w+)*
-    | [%$\w](?:[\w$.]|::)*
+    | [%$\w][\w$.]*(?:::[\w$.]*)*
     | << | >> | \S
+    )
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _SKIPPED = ("//", "/*", ".section")
-_INTEGER = re.compile(r"(?:0[xX](?P<hex>[0-9a-fA-F]{1,16})|0[bB](?P<binary>[01]{1,64})|(?P<plain>[0-9]{1,22}))U?")
+_INTEGER = re.compile(
+    r"(?:(?P<decimal>[1-9][0-9]{0,21})|0[xX](?P<hex>[0-9a-fA-F]{1,16})|0[bB](?P<binary>[01]{1,64})"
+    r"|(?P<octal>0[0-7]{0,22}))U?"
+)
+_BASES = {"decimal": 10, "hex": 16, "binary": 2, "octal": 8}
 _FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
-_IDENTIFIER = re.compile(r"[%$A-Za-z_][\w$.:]*", re.ASCII)
+_DECIMAL_FLOAT = re.compile(r"\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)", re.ASCII)
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
+# Any token that starts with one of these is a whole identifier.
+_INITIALS = frozenset(string.ascii_letters + "%$_")
 _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
     "|": (1, operator.or_),
     "^": (2, operator.xor),
@@ -88,28 +98,28 @@ class Tokens:
         return self.error(f"expected {wanted}, found {found if found is END else repr(found[:40])}")
 
     def at_identifier(self) -> bool:
-        return _IDENTIFIER.fullmatch(self.peek()) is not None
+        token = self._tokens[self._position]
+        return token[0] in _INITIALS and token is not END
 
     def identifier(self) -> str:
         if not self.at_identifier():
             raise self.expected("a name")
-        return self.next()
+        self._position += 1
+        return self._tokens[self._position - 1]
 
     def string(self) -> str:
         if len(self.peek()) < 2 or self.peek()[0] != '"':
             raise self.expected("a string")
         escaped = self.next()[1:-1].encode(errors="replace")
-        return re.sub(rb"\\([0-3][0-7]{2}|.)", _unescape, escaped).decode(errors="replace")
+        return _ESCAPE.sub(_unescape, escaped).decode(errors="replace")
 
     def integer(self) -> int:
         """Read one literal, with no sign or operator."""
-        match = _INTEGER.fullmatch(self.peek())
-        if match is None or re.fullmatch(r"0\d*[89]\d*", match["plain"] or ""):
+        match = _INTEGER.fullmatch(self._tokens[self._position])
+        if match is None or match.lastgroup is None:
             raise self.expected("an integer")
-        self.next()
-        if digits := match["plain"]:
-            return int(digits, 8 if digits[0] == "0" else 10)
-        return int(match["hex"], 16) if match["hex"] else int(match["binary"], 2)
+        self._position += 1
+        return int(match[match.lastgroup], _BASES[match.lastgroup])
 
     def constant(self) -> Immediate:
         negative = self.peek() == "-"
@@ -118,7 +128,7 @@ class Tokens:
             self._position += 1 + negative
             bits = 4 * (len(token) - 2)
             return Immediate(int(token[2:], 16) ^ (negative << bits - 1), bits)
-        if re.fullmatch(r"\d+(\.\d*([eE][-+]?\d+)?|[eE][-+]?\d+)", token, re.ASCII):
+        if _DECIMAL_FLOAT.fullmatch(token):
             self._position += 1 + negative
             return Immediate(-float(token) if negative else float(token))
         return Immediate(self.expression())
