@@ -26,6 +26,12 @@ def _intrinsic(name: str) -> _Compute:
     return lambda code, *operands: code.intrinsic(name, *operands)
 
 
+def _reciprocal_root(code: Code, a: Value) -> Value:
+    """In f32 the two roundings would add up to as much as a GPU's whole error."""
+    result = code.fdiv(F64(1), code.intrinsic("sqrt", code.fpext(a, F64)))
+    return code.fptrunc(result, a.type)
+
+
 _FUNCTIONS: dict[str, tuple[int, _Compute]] = {
     "add": (2, Code.fadd),
     "sub": (2, Code.fsub),
@@ -37,7 +43,7 @@ _FUNCTIONS: dict[str, tuple[int, _Compute]] = {
     "abs": (1, _intrinsic("fabs")),
     "rcp": (1, lambda code, a: code.fdiv(a.type(1), a)),
     "sqrt": (1, _intrinsic("sqrt")),
-    "rsqrt": (1, lambda code, a: code.fdiv(a.type(1), code.intrinsic("sqrt", a))),
+    "rsqrt": (1, _reciprocal_root),
     "ex2": (1, _intrinsic("exp2")),
     "lg2": (1, _intrinsic("log2")),
     "sin": (1, _intrinsic("sin")),

@@ -36,9 +36,14 @@ def _beyond_error(form, got, expected, operands):
     first = np.abs(_numbers(operands[:, :1], kind))
     with np.errstate(invalid="ignore", over="ignore"):
         _, exponent = np.frexp(np.maximum(np.minimum(np.abs(got), np.abs(expected)), 2.0 ** (1 - layout.bias)))
-        allowed = np.maximum(np.ldexp(float(form.error.ulps), exponent - 1 - layout.fraction_bits), form.error.absolute)
-        close = (got == expected) | (np.abs(got - expected) <= allowed)
-    unspecified = np.isfinite(first) & (first > form.error.largest)
+        error, ulp = form.error, np.ldexp(1.0, exponent - 1 - layout.fraction_bits)
+        from_truth = np.maximum(error.relative * np.abs(got), error.absolute)
+        for magnitude, bound in error.beyond:
+            from_truth[first > magnitude] = bound
+        # The emulator gives the truth rounded, so it is itself half an ulp away.
+        allowed = np.maximum(error.ulps * ulp, from_truth + ulp / 2)
+        close = (got == expected) | (np.isfinite(got) & (np.abs(got - expected) <= allowed))
+    unspecified = np.isfinite(first) & np.isinf(from_truth) & np.isfinite(got)
     return ~(close | unspecified | (np.isnan(got) & np.isnan(expected)))
 
 

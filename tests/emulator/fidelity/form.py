@@ -8,11 +8,13 @@ from pytest_gpuops.emulator.ptx.syntax import TYPES
 
 
 class Error(NamedTuple):
-    """How far an approximate instruction may be from the truth, for operands up to `largest` in magnitude."""
+    """How far an approximate instruction may be from the truth. The widest of these bounds counts."""
 
     ulps: float = 0
+    relative: float = 0
     absolute: float = 0
-    largest: float = float("inf")
+    # Wider absolute bounds, each after the magnitude of the operand above which it holds.
+    beyond: tuple[tuple[float, float], ...] = ()
 
 
 class Form(NamedTuple):

@@ -57,6 +57,13 @@ def test_one_wrong_bit_in_one_case_is_noticed(emulator, recorded):
     assert "differs" in describe_against_record(form, got, recorded)
 
 
+@pytest.mark.parametrize(("angle", "agrees"), [(6.0, False), (7.0, True)])
+def test_a_sine_is_held_to_the_bound_of_its_range(angle, agrees):
+    form = next(form for form in suite.FAMILIES["approximations"].forms if form.text.startswith("sin"))
+    bits = np.float32([[angle], [0.5], [0.5 + 2**-16]]).view(np.uint32).astype(np.uint64)
+    assert mismatches(form, bits[1:2], bits[2:], bits[:1]).tolist() == [not agrees]
+
+
 @pytest.mark.parametrize(
     ("result", "agrees"), [(0x3F800002, True), (0x3F800003, False), (0xBF800000, False), (0x7FFFFFFF, False)]
 )

@@ -1,5 +1,7 @@
 """The forms that compute registers from registers."""
 
+import math
+
 from .form import Error, Family, expand, forms
 
 INTEGER = "{u,s}{16,32,64}"
@@ -85,17 +87,25 @@ HALVES = [
     *forms("{min,max}{,.NaN}{,.xorsign.abs}.{f16,bf16}{,x2} {min,max}.ftz.f16{,x2}", "T = T T"),
 ]
 
-# The bounds are those of the PTX ISA. It states none for sin and cos beyond 100 pi.
+_SINE_ERROR = Error(absolute=2**-20.5, beyond=((2 * math.pi, 2**-14.7), (100 * math.pi, math.inf)))
+
 APPROXIMATIONS = [
+    # The bounds of PTX ISA 9.1, sections 9.7.3 and 9.7.4.
     *forms("div.{approx,full}{,.ftz}.f32", "T = T T", error=Error(ulps=2)),
+    *forms("ex2.approx{,.ftz}.f32", "T = T", error=Error(ulps=2)),
     *forms("rcp.approx{,.ftz}.f32", "T = T", error=Error(ulps=1)),
-    *forms("{sqrt,rsqrt,ex2}.approx{,.ftz}.f32 rsqrt.approx.f64", "T = T", error=Error(ulps=2)),
+    *forms("sqrt.approx{,.ftz}.f32", "T = T", error=Error(relative=2**-23)),
+    *forms("rsqrt.approx{,.ftz}.f32", "T = T", error=Error(relative=2**-22.9)),
+    *forms("lg2.approx{,.ftz}.f32", "T = T", error=Error(relative=2**-22, absolute=2**-22)),
+    *forms("{sin,cos}.approx{,.ftz}.f32", "T = T", error=_SINE_ERROR),
+    *forms("tanh.approx.f32", "T = T", error=Error(relative=2**-11)),
+    *forms("ex2.approx.f16{,x2}", "T = T", error=Error(relative=2**-9.9, ulps=1)),  # ulps for denormals
+    *forms("ex2.approx.ftz.bf16{,x2}", "T = T", error=Error(relative=2**-7)),
+    *forms("tanh.approx.f16{,x2}", "T = T", error=Error(absolute=2**-10.987)),
+    *forms("tanh.approx.bf16{,x2}", "T = T", error=Error(absolute=2**-8)),
+    # It states none for doubles. These allow two units of the last place that the instruction computes.
+    *forms("rsqrt.approx.f64", "T = T", error=Error(ulps=2)),
     *forms("{rcp,rsqrt}.approx.ftz.f64", "T = T", error=Error(ulps=2**33)),
-    *forms("lg2.approx{,.ftz}.f32", "T = T", error=Error(ulps=4, absolute=2**-22)),
-    *forms("{sin,cos}.approx{,.ftz}.f32", "T = T", error=Error(absolute=2**-14.7, largest=314)),
-    *forms("tanh.approx.f32", "T = T", error=Error(ulps=2**13)),
-    *forms("ex2.approx.f16{,x2} ex2.approx.ftz.bf16{,x2}", "T = T", error=Error(ulps=2)),
-    *forms("tanh.approx.{f16,bf16}{,x2}", "T = T", error=Error(ulps=1)),
 ]
 
 _WHOLE_TYPES = list(expand("{u,s}{8,16,32,64}"))
