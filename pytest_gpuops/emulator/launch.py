@@ -36,6 +36,9 @@ def run(
     threads = math.prod(block)
     if min(block) < 1 or threads > _MAX_THREADS or min(grid) < 0 or not 0 <= shared < layout.WINDOW_MIDDLE // 2:
         raise ValueError(f"Cannot launch a grid of {grid} with blocks of {block} and {shared} bytes of shared memory.")
+    required = kernel.linkage.kernel.attributes.get("reqntid")
+    if required and block != (*required, 1, 1)[:3]:
+        raise ValueError(f"{kernel.name} was compiled for blocks of {tuple(required)} only, not {block}.")
     packed = _pack(kernel, arguments)
     launch = layout.Launch(
         ctypes.addressof(space.machine), ctypes.addressof(kernel.record), next(_numbers), ctypes.addressof(packed)

@@ -27,7 +27,9 @@ class Reporter:
             layout.OUT_OF_BOUNDS: self._out_of_bounds,
             layout.MISALIGNED: self._misaligned,
             layout.READ_ONLY: self._read_only,
+            layout.WRONG_SPACE: self._wrong_space,
             layout.RACE: self._race,
+            layout.STALE_READ: self._stale_read,
             layout.UNDEFINED_BRANCH: lambda: self._undefined("branches on"),
             layout.UNDEFINED_ADDRESS: lambda: self._undefined("computes an address from"),
             layout.UNDEFINED_OPERAND: lambda: self._undefined("controls an operation with"),
@@ -94,6 +96,19 @@ class Reporter:
 
     def _read_only(self) -> Exception:
         return CheckFailure("input-modified", f"{self._access}, which is read-only.")
+
+    def _wrong_space(self) -> Exception:
+        is_atomic = self._fault.access & layout.WRITES
+        rule = "an atomic needs global or shared memory" if is_atomic else "__ldg() needs global memory"
+        return CheckFailure("out-of-bounds", f"{self._access}, but {rule}.")
+
+    def _stale_read(self) -> Exception:
+        return CheckFailure(
+            "race",
+            f"A read through the cache for read-only data may miss a write of the same launch:\n  {self._access}\n"
+            f"  {self._other_site}: {self._other} writes the same memory\n"
+            "No barrier or fence helps. Read it without __ldg(), and not through a const __restrict__ pointer.",
+        )
 
     def _race(self) -> Exception:
         fault = self._fault

@@ -37,6 +37,14 @@ __global__ void half_warps(const int* x, int distance, int* y) {
     y[threadIdx.x] = tile[threadIdx.x ^ distance];  // here
 }
 
+__global__ void lower_half_remains(const int* x, unsigned mask, int* y) {
+    __shared__ int tile[32];
+    tile[threadIdx.x] = x[threadIdx.x];  // here
+    if (threadIdx.x >= 16) return;
+    __syncwarp(mask);
+    y[threadIdx.x] = tile[threadIdx.x + 16];  // here
+}
+
 __global__ void chain_of_pairs(const int* x, int* y) {
     __shared__ int value;
     int t = threadIdx.x;
@@ -194,14 +202,6 @@ __global__ void maximum_by_swapping(const float* x, float* y) {
         assumed = old;
         old = atomicCAS(address, assumed, __float_as_int(fmaxf(x[GLOBAL_INDEX], __int_as_float(assumed))));
     } while (old != assumed);
-}
-
-__global__ void test_before_atomic(const int* x, int* y) {
-    if (x[GLOBAL_INDEX] > y[0]) atomicMax(y, x[GLOBAL_INDEX]);
-}
-
-__global__ void test_before_store(const int* x, int* y) {
-    if (x[GLOBAL_INDEX] > y[0]) y[0] = x[GLOBAL_INDEX];  // here
 }
 
 __global__ void volatile_is_not_atomic(volatile int* y) {

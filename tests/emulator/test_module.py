@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import platform
+import re
 import threading
 
 import numpy as np
@@ -22,6 +23,7 @@ extern "C" __global__ void count(float* y) {
     __syncthreads();
     y[0] = small[blockIdx.x] + wide[blockIdx.x];
 }
+extern "C" __global__ void __cluster_dims__(2, 1, 1) clustered(float* y) { y[blockIdx.x] = 1; }
 extern "C" __global__ void slow(float* y) { for (int i = 0; i < 100000000; ++i) y[0] = y[0] * y[0] + 0.1f; }
 """
 ONE = (1, 1, 1)
@@ -104,6 +106,17 @@ def test_bad_launches_are_refused(module):
         module.launch("halve", ONE, ONE, 0, [Argument("y", bytes(4), 0)])
     with pytest.raises(ValueError, match=r"blocks of \(1025, 1, 1\)"):
         module.launch("halve", ONE, (1025, 1, 1), 0, [Argument("y", bytes(8), 4)])
+
+
+def test_clusters_are_refused(module):
+    with pytest.raises(Unsupported, match="clusters"):
+        module.translate("clustered")
+
+
+def test_required_block_size_is_kept(ptx):
+    demanding = re.sub(r"(\.entry halve\([^)]*\))", r"\1 .reqntid 64", ptx)
+    with pytest.raises(ValueError, match=r"blocks of \(64,\) only"):
+        run(Module(demanding), "halve", np.ones(1, "float32"))
 
 
 def test_rehearsal_is_silent(module, capsys):

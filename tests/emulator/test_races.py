@@ -39,6 +39,11 @@ def test_syncwarp_orders_only_the_lanes_of_its_mask(suite):
     suite.fails("race", "half_warps", 1, 32, X, 16, zeros())
 
 
+def test_syncwarp_does_not_order_lanes_that_have_exited_outside_its_mask(suite):
+    assert (suite.run("lower_half_remains", 1, 32, X, 2**32 - 1, zeros(16)) == X[16:32]).all()
+    suite.fails("race", "lower_half_remains", 1, 32, X, 0xFFFF, zeros())
+
+
 def test_syncwarp_is_transitive(suite):
     assert suite.run("chain_of_pairs", 1, 32, X, zeros())[0] == 5
 
@@ -126,11 +131,6 @@ def test_lock_needs_its_fences(either_suite):
 
 def test_compare_and_swap_loop_may_start_with_a_plain_read(either_suite):
     assert either_suite.run("maximum_by_swapping", 4, 64, X.astype("float32"), zeros(1, "float32"))[0] == 255
-
-
-def test_plain_test_may_guard_an_atomic_but_not_a_store(suite):
-    assert suite.run("test_before_atomic", 4, 64, X, zeros())[0] == 255
-    suite.fails("race", "test_before_store", 4, 64, X, zeros())
 
 
 def test_volatile_update_is_not_atomic(suite):

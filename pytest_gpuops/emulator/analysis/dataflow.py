@@ -1,26 +1,12 @@
 """Which registers depend on which, whatever the order of the instructions."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
-from typing import TypeVar
 
 from ..ptx.syntax import Function, Group, Instruction, Register, Variable, registers_in
-from .flow import Flow
+from .flow import Flow, closure
 from .opcodes import STORES, ignores_nan_bits
-
-_Node = TypeVar("_Node")
-
-
-def closure(seeds: Iterable[_Node], neighbours: Callable[[_Node], Iterable[_Node]]) -> set[_Node]:
-    found = set(seeds)
-    pending = list(found)
-    while pending:
-        for node in neighbours(pending.pop()):
-            if node not in found:
-                found.add(node)
-                pending.append(node)
-    return found
 
 
 class DataFlow:
@@ -39,7 +25,7 @@ class DataFlow:
             if step.opcode == "st" and "param" in step.modifiers and step.address:
                 self.passed[step.address.base] += step.reads
             if step.opcode == "call" and step.operands and isinstance(results := step.operands[0], Group):
-                inputs = [register for argument in arguments_of(step) for register in self.passed[argument]]
+                inputs = [register for argument in _arguments_of(step) for register in self.passed[argument]]
                 self.passed.update(dict.fromkeys(results.items, inputs))
 
     def reads_kernel_parameter(self, step: Instruction) -> bool:
@@ -57,8 +43,15 @@ class DataFlow:
             if step.address:
                 yield from self.passed.get(step.address.base, ())
 
+    def computed_from(self, register: Register) -> list[Register]:
+        return [result for step in self.readers[register] for result in step.writes]
+
     def is_used(self, register: Register) -> bool:
-        return bool(self.readers[register]) or register in self.deciding
+        """Copies that nothing reads are no use. A debug build has many."""
+        copies = closure(
+            [register], lambda source: [r for s in self.readers[source] if s.opcode == "mov" for r in s.writes]
+        )
+        return register in self.deciding or any(step.opcode != "mov" for copy in copies for step in self.readers[copy])
 
     def shows_nan_bits(self, register: Register) -> bool:
         return not all(map(ignores_nan_bits, self.readers[register]))
@@ -91,6 +84,6 @@ class DataFlow:
         )
 
 
-def arguments_of(call: Instruction) -> list[Variable]:
+def _arguments_of(call: Instruction) -> list[Variable]:
     groups = [operand for operand in call.operands[1:] if isinstance(operand, Group)]
     return [item for group in groups for item in group.items if isinstance(item, Variable)]

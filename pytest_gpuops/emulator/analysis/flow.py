@@ -1,16 +1,30 @@
 """A function's basic blocks, and which registers are live in them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import pairwise
 from operator import and_
+from typing import TypeVar
 
 from ..ptx.syntax import Function, Instruction, Name, Operand, Register, registers_in
 from ..ptx.tokens import damaged
 
 _LEAVING = {"ret", "exit", "trap"}
 _ENDING = {"bra", "brx", *_LEAVING}
+
+_Node = TypeVar("_Node")
+
+
+def closure(seeds: Iterable[_Node], neighbours: Callable[[_Node], Iterable[_Node]]) -> set[_Node]:
+    found = set(seeds)
+    pending = list(found)
+    while pending:
+        for node in neighbours(pending.pop()):
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
 
 
 @dataclass(eq=False)
@@ -104,6 +118,12 @@ class Flow:
     def join(self, fork: BasicBlock) -> BasicBlock | None:
         """The first block that every path from `fork` passes."""
         return self._blocks_by_post_dominators.get(self._post_dominators[fork] & ~(1 << fork.index))
+
+    def between(self, fork: BasicBlock) -> set[BasicBlock]:
+        """The blocks on the paths from `fork` to its join. `fork` is among them if it can repeat."""
+        join = self.join(fork)
+        passed = closure(fork.successors, lambda block: [] if block is join else block.successors)
+        return {block for block in passed if block is not join}
 
     @cached_property
     def _blocks_by_post_dominators(self) -> dict[int, BasicBlock]:

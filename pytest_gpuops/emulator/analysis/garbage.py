@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..ptx.syntax import Register, registers_in
-from .dataflow import DataFlow, closure
-from .flow import BasicBlock, Flow
+from ..ptx.syntax import Immediate, Instruction, Register, registers_in
+from .dataflow import DataFlow
+from .flow import BasicBlock, Flow, closure
 from .opcodes import EXCHANGES, only_computes
 
 _LONGEST_CHOICE = 48  # in blocks
@@ -33,12 +33,23 @@ class Garbage:
             chosen[guards[fork]] += choice.results
 
         def spoilt(register: Register) -> list[Register]:
-            return [*chosen[register], *(result for step in data.readers[register] for result in step.writes)]
+            return [*chosen[register], *data.computed_from(register)]
 
         entering = [step for step in flow.instructions if data.loads(step) or step.opcode in EXCHANGES]
         seeds = [*flow.unset_registers, *(register for step in entering for register in step.writes)]
         self.registers = closure(seeds, spoilt)
         self.choices = {fork: choice for fork, choice in choices.items() if guards[fork] in self.registers}
+
+
+def replaced_bit_field(data: DataFlow, load: Instruction) -> int:
+    """The bits that are masked off before the loaded word is stored back, as when a bit-field is assigned."""
+    match [step for register in load.writes for step in data.readers[register]]:
+        case [Instruction(opcode="and", operands=(Register() as rest, _, Immediate(value=int(kept))))]:
+            merged = [result for step in data.readers[rest] if step.opcode == "or" for result in step.writes]
+            uses = (step for register in (rest, *merged) for step in data.readers[register])
+            if any(step.opcode == "st" and step.address == load.address for step in uses):
+                return ~kept
+    return 0
 
 
 def _choice(flow: Flow, fork: BasicBlock) -> Choice | None:

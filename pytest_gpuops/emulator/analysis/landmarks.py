@@ -7,8 +7,8 @@ landmark, and a thread collects the landmarks that it has visibly left behind si
 from functools import cached_property
 
 from ..ptx.syntax import Instruction
-from .dataflow import DataFlow, closure
-from .flow import BasicBlock
+from .dataflow import DataFlow
+from .flow import BasicBlock, closure
 from .opcodes import MEETINGS, is_barrier
 
 _BITS = 64
@@ -37,8 +37,7 @@ class Landmarks:
         join = self._flow.join(fork)
         if join is None or self._is_ending(join):
             return 0
-        inside = closure(fork.successors, lambda block: block.successors if block not in (join, fork) else [])
-        skippable = (inside - {join, fork}) & self._barrier_blocks
+        skippable = (self._flow.between(fork) - {fork}) & self._barrier_blocks
         return sum(self.bits[block] for block in skippable)
 
     @cached_property

@@ -4,11 +4,10 @@ from collections import defaultdict
 from functools import cached_property
 from itertools import takewhile
 
-from ..ptx.syntax import Instruction, Name, Register, Variable, registers_in
-from .dataflow import DataFlow, arguments_of, closure
-from .flow import BasicBlock
+from ..ptx.syntax import Instruction, Variable, registers_in
+from .dataflow import DataFlow
+from .flow import BasicBlock, closure
 from .opcodes import (
-    ATOMICS,
     ONLY_LOADING,
     STORES,
     is_barrier,
@@ -18,6 +17,7 @@ from .opcodes import (
     only_computes,
 )
 from .pointers import shared_array
+from .signals import Signals
 
 # The compiler speculates only what is cheap.
 _LONGEST_SPECULATION = 12
@@ -30,36 +30,7 @@ class Loads:
         self._data = data
         self._flow = data.flow
         self._arrays: dict[object, Variable | None] = {}
-        self._last_atomics = {step.address: step.ptx_line for step in self._flow.instructions if step.opcode in ATOMICS}
-
-    def reads_a_signal(self, load: Instruction) -> bool:
-        """Whether a load is meant to see other threads' atomics or volatile stores, in whatever order.
-
-        A volatile load is if it decides a branch; one that only carries data relies on lockstep, which GPUs
-        do not promise. A plain load is if it is the first guess of a compare-and-swap, or the test that
-        decides whether an atomic on the same address is needed.
-        """
-        decides = not self._data.deciding.isdisjoint(load.writes)
-        if "volatile" in load.modifiers and (decides or not self._returned.isdisjoint(load.writes)):
-            return True
-        guards_an_atomic = decides and load.ptx_line < self._last_atomics.get(load.address, 0)
-        return guards_an_atomic or not self._compared.isdisjoint(load.writes)
-
-    @cached_property
-    def _returned(self) -> set[Register]:
-        data = self._data
-        return data.sources(register for result in data.function.results for register in data.passed[result])
-
-    @cached_property
-    def _compared(self) -> set[Register]:
-        guesses: list[Register] = []
-        for step in self._flow.instructions:
-            if step.opcode == "atom" and "cas" in step.modifiers:
-                guesses += registers_in(*step.operands[2:3])
-            elif any(isinstance(operand, Name) and "atomicCAS" in operand.text for operand in step.operands):
-                # A debug build does not inline it.
-                guesses += [register for guess in arguments_of(step)[1:2] for register in self._data.passed[guess]]
-        return self._data.sources(guesses)
+        self.signals = Signals(data)
 
     @cached_property
     def still(self) -> set[Instruction]:
@@ -113,7 +84,7 @@ class Loads:
     def _may_be_speculated(self, load: Instruction) -> bool:
         fixed = load.address is not None and isinstance(load.address.base, Variable)
         plain = load.opcode == "ld" and "shared" in load.modifiers and not may_order_memory(load) and not load.guard
-        return fixed and plain and load not in self.still and not self.reads_a_signal(load)
+        return fixed and plain and load not in self.still and not self.signals.is_read_by(load)
 
     def _uses(self, load: Instruction, block: BasicBlock, place: int) -> set[Instruction]:
         """The selections and the instructions of later blocks that take the value. Empty if it is always kept."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from ..ptx.syntax import Address, Instruction, Register, Variable, registers_in
-from .dataflow import DataFlow, closure
+from .dataflow import DataFlow
+from .flow import closure
 from .opcodes import may_write
 
 _SCALING = {"mul", "shl", "shr", "div", "rem", "setp"}
@@ -23,6 +24,11 @@ def shared_array(data: DataFlow, address: Address) -> Variable | None:
     roots = _roots(data, [address], narrow=True)
     arrays = {root[0] for root in roots if root and root[0].space == "shared"}
     return arrays.pop() if len(arrays) == 1 and None not in roots else None
+
+
+def is_local(data: DataFlow, address: Address | None) -> bool:
+    roots = _roots(data, [address] if address else [], narrow=False)
+    return any(root and root[0].space == "local" for root in roots)
 
 
 def _roots(data: DataFlow, addresses: list[Address], *, narrow: bool) -> set[Root]:

@@ -30,6 +30,8 @@ _TYPES = {
 @thread_instruction("atom", "red")
 def atomic(op: ThreadOperation) -> None:
     code = op.code
+    if op.activation.loads.signals.finishes_an_update(op.instruction):
+        op.give_way()
     first = int(op.opcode == "atom")
     space = op.take_space()
     take_cache_hints(op)

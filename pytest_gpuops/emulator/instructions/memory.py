@@ -1,14 +1,16 @@
 """Loads, stores and fences."""
 
+from ..analysis.garbage import replaced_bit_field
 from ..ptx.syntax import Variable
 from ..runtime.layout import layout
-from ..translation.code import Value
-from ..translation.thread_operation import ThreadOperation
+from ..translation.code import I64, Value
+from ..translation.shadows import byte_mask, exact
+from ..translation.thread_operation import ThreadOperation, Tracked
 from .registry import thread_instruction
 
 _SCOPES = ("cta", "cluster", "gpu", "sys")
 _CACHE_HINTS = (
-    *("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "weak"),
+    *("ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak"),
     *(f"L{level}::evict_{policy}" for level in (1, 2) for policy in ("normal", "unchanged", "first", "last")),
     *("L1::no_allocate", "L2::64B", "L2::128B", "L2::256B"),
 )
@@ -55,23 +57,38 @@ def _parameter(op: ThreadOperation, position: int, size: int) -> tuple[Value, Va
     return op.code.at(activation.launch_field("parameters"), offset), None
 
 
+def _claimed(op: ThreadOperation, address: Value, word: Tracked, field: int) -> Tracked:
+    """Shadows are bytes, so assigning a local bit-field must define its bytes, or the fields there would never be."""
+    code, bits = op.code, word.value.type.width
+    shadow = word.shadow.bytes(code, bits)
+    claimed = code.and_(shadow, shadow.type(~byte_mask(field, bits // 8)))
+    is_local = code.icmp_unsigned(">=", address, I64(layout.LOCAL_MARK))
+    return Tracked(word.value, exact(code.select(is_local, claimed, shadow)))
+
+
 @thread_instruction("ld", "ldu")
 def load(op: ThreadOperation) -> None:
     space = op.take_space()
+    non_coherent = layout.NON_COHERENT if op.flag("nc") else 0
     bits, count, signed = _take_shape(op)
     order = op.take("volatile", "relaxed", "acquire")
     if parameter := _parameter(op, 1, bits * count // 8):
         values = op.unpack(*parameter, bits, count)
     else:
-        strong = order in ("relaxed", "acquire") or op.activation.loads.reads_a_signal(op.instruction)
-        flags = layout.READS | (take_strength(op, order) if strong else 0)
-        values = op.load(op.address(1, space), space, bits, count, flags)
+        strong = order in ("relaxed", "acquire") or op.activation.loads.signals.is_read_by(op.instruction)
+        flags = layout.READS | (take_strength(op, order) if strong else non_coherent)
+        address = op.address(1, space)
+        values = op.load(address, space, bits, count, flags)
+        if count == 1 and (field := replaced_bit_field(op.activation.data, op.instruction)):
+            values = [_claimed(op, address, values[0], field)]
     for result, (value, shadow) in zip(op.items(0, count), values, strict=True):
         op.write(result, value, signed=signed, shadow=shadow)
 
 
 @thread_instruction("st")
 def store(op: ThreadOperation) -> None:
+    if op.activation.loads.signals.finishes_an_update(op.instruction):
+        op.give_way()
     space = op.take_space()
     bits, count, _ = _take_shape(op)
     order = op.take("volatile", "relaxed", "release")

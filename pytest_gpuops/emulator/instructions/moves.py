@@ -45,7 +45,7 @@ def convert_address(op: ThreadOperation) -> None:
 @thread_instruction("isspacep")
 def is_in_space(op: ThreadOperation) -> None:
     code = op.code
-    space = op.require("global", "shared", "shared::cta", "local", "const")
+    space = op.require("global", "shared", "shared::cta", "shared::cluster", "local", "const")
     slot = code.lshr(op.read(1, U64), I64(layout.SLOT_SHIFT))
     is_shared = code.icmp_unsigned("==", slot, I64(layout.SHARED_SLOT))
     is_local = code.icmp_unsigned(">=", slot, I64(layout.SLOTS))

@@ -5,6 +5,8 @@
 
 inline u32 warp_count(const Launch* launch) { return (launch->threads_per_block + 31) / 32; }
 
+inline u32 all_warps(const Launch* launch) { return ~0u >> (32 - warp_count(launch)); }
+
 inline void arrive(Block* block, Thread* thread) {
     if (thread->detail >= BARRIERS || thread->members % 32) {
         gpuops_fail(thread, BAD_BARRIER, thread->site, (u64)thread->members << 32 | thread->detail);
@@ -23,9 +25,6 @@ inline void arrive(Block* block, Thread* thread) {
         if (must_match) fail_with_other(thread, DIFFERENT_BARRIERS, first, first->site);
     }
     barrier->waiting[thread->index / 32] |= 1u << lane_of(thread);
-    receive(barrier->signal, thread->signal);
-    // A barrier for part of the block orders memory as a fence and a signal would.
-    if (thread->members) gpuops_fence(thread, false);
     if (thread->operation & COUNTS_VOTES) {
         barrier->voters += 1;
         barrier->votes.value += thread->result.value;
@@ -44,21 +43,36 @@ static __noinline__ void report_skip(Launch* launch, Block* block, Thread* waite
     }
 }
 
+// A barrier that counts its threads may be for part of the block, so the warp publishes its accesses there.
+static __noinline__ void bring_signals(Launch* launch, Barrier* barrier, const Warp* warp) {
+    pool_signals(launch, barrier->signal, warp, warp->lanes);
+    if (!barrier->expected) return;
+    u32 slot = warp_slot(launch, warp->threads->index);
+    barrier->signal.published = add_link(launch, barrier->signal.published, 0, slot, tick(launch));
+}
+
+static __noinline__ void spread_signals(Launch* launch, Block* block, Barrier* barrier, bool whole_block) {
+    u32 exited = whole_block ? all_warps(launch) & ~block->live_warps : 0;
+    FOR_EACH_BIT(index, exited) pool_signals(launch, barrier->signal, block->warps + index, block->warps[index].lanes);
+    FOR_EACH_BIT(index, barrier->counted | exited) {
+        hand_out_signals(launch, barrier->signal, block->warps + index, block->warps[index].lanes);
+    }
+}
+
 static __noinline__ void release(Launch* launch, Block* block, u32 number) {
     Barrier* barrier = block->barriers + number;
     u64 now = tick(launch);
     if (!barrier->expected && (block->passed & barrier->first->landmark)) report_skip(launch, block, barrier->first);
-    if (barrier->counted == block->live_warps) block->synced = now;
-    else barrier->signal.time = now;
+    bool whole_block = barrier->counted == block->live_warps;
+    if (whole_block) block->synced = now;
+    if (block->has_signals) spread_signals(launch, block, barrier, whole_block);
     FOR_EACH_BIT(index, barrier->counted) {
         Warp* warp = block->warps + index;
         u32 lanes = barrier->waiting[index];
         warp->ready |= lanes;
         barrier->waiting[index] = 0;
-        if (!barrier->signal.time && !barrier->voters) continue;
-        FOR_EACH_BIT(lane, lanes) {
+        FOR_EACH_BIT(lane, barrier->voters ? lanes : 0) {
             Thread* thread = warp->threads + lane;
-            receive(thread->signal, barrier->signal);
             thread->result = barrier->votes;
             thread->group = barrier->voters;
         }
@@ -84,6 +98,7 @@ inline void settle_barriers(Launch* launch, Block* block, u32 index) {
         u32 lanes = barrier->waiting[index];
         if (lanes && lanes == warp->live && !(barrier->counted >> index & 1)) {
             barrier->arrived += 32;
+            if (block->has_signals || barrier->expected) bring_signals(launch, barrier, warp);
             if (warp->threads[lowest_bit(lanes)].operation & ARRIVE_ONLY) {
                 warp->ready |= lanes;
                 barrier->waiting[index] = 0;

@@ -89,6 +89,7 @@ static __noinline__ Block* create_block(Launch* launch) {
 // Logs the change of block, so that a stamp's time tells which block made it.
 static __noinline__ void switch_to(Launch* launch, Block* block) {
     launch->running = block;
+    block->gave_way = false;
     if (launch->turn_count && launch->turns[launch->turn_count - 1].block == block->index) return;
     if (launch->turn_count == launch->turn_capacity) {
         u64 capacity = 2 * launch->turn_capacity + 16;
@@ -110,9 +111,11 @@ inline void reset_threads(const Launch* launch, Block* block) {
     LOOP (Thread *thread = block->threads, *end = thread + launch->threads_per_block; thread < end; ++thread) {
         *(u32*)thread->frames = 0;
         thread->fuel = FUEL;
-        thread->first_copy = 0;
-        thread->turns = thread->passed = thread->signal.time = 0;
+        thread->gave_way = thread->first_copy = 0;
+        thread->turns = thread->passed = 0;
+        if (block->has_signals) thread->signal.time = thread->signal.learnt = thread->signal.published = 0;
     }
+    block->has_signals = false;
 }
 
 // Starts the next block of the grid, after the running one in the ring.
@@ -124,8 +127,8 @@ static __noinline__ void start_block(Launch* launch) {
     block->ctaid[0] = block->index % launch->nctaid[0];
     block->ctaid[1] = block->index / launch->nctaid[0] % launch->nctaid[1];
     block->ctaid[2] = block->index / launch->nctaid[0] / launch->nctaid[1];
-    block->live_warps = ~0u >> (32 - warp_count(launch));
-    block->next_warp = block->polled = block->spun = block->favoured = block->has_signals = 0;
+    block->live_warps = all_warps(launch);
+    block->next_warp = block->polled = block->spun = block->favoured = 0;
     block->passed = 0;
     block->copy_count = block->spare_copy = 0;
     block->looping = nullptr;
@@ -150,4 +153,5 @@ inline void retire_block(Launch* launch, Block* block) {
     free_block(launch->spare_block);
     launch->spare_block = block;
     if (block->next != block) switch_to(launch, block->next);
+    else drop_private_links(launch);
 }

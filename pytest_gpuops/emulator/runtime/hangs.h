@@ -1,7 +1,7 @@
 // Tells a block that can never finish from one that is only slow.
 //
-// A block is cycling when the registers that decide its branches return to earlier values while no memory
-// has changed. Then it will repeat itself until another block changes something.
+// A block is cycling when the registers and local memory that decide its branches return to earlier values while
+// no other memory has changed. Then it will repeat itself until another block changes something.
 #pragma once
 
 #include "support.h"
@@ -11,6 +11,11 @@ constexpr u64 WORK_PER_THREAD_BETWEEN_SAMPLES = 64;
 inline u64 mix(u64 hash, u64 value) {
     hash = (hash ^ value) * 0x9e3779b97f4a7c15;
     return hash ^ hash >> 29;
+}
+
+// A thread's local memory follows its frames.
+inline u32 steering_end(const Kernel* kernel) {
+    return kernel->frame_bytes + (kernel->steered_by_memory ? kernel->local_bytes : 0);
 }
 
 inline u64 steering_state(const Launch* launch, const Block* block) {
@@ -23,7 +28,7 @@ inline u64 steering_state(const Launch* launch, const Block* block) {
         LOOP (u32 i = 0; i < kernel->steering_count; ++i) {
             hash = mix(hash, *(const u64*)(thread->frames + kernel->steering_offsets[i]));
         }
-        LOOP (u32 offset = kernel->own_frame_bytes; offset < kernel->frame_bytes; offset += sizeof(u64)) {
+        LOOP (u32 offset = kernel->own_frame_bytes; offset < steering_end(kernel); offset += sizeof(u64)) {
             hash = mix(hash, *(const u64*)(thread->frames + offset));
         }
     }
@@ -43,7 +48,7 @@ static __noinline__ bool is_cycling(Launch* launch, Block* block) {
         return false;
     }
     if (search.found) return true;
-    u64 interval = (WORK_PER_THREAD_BETWEEN_SAMPLES + launch->kernel->frame_bytes / 8) * launch->threads_per_block;
+    u64 interval = (WORK_PER_THREAD_BETWEEN_SAMPLES + steering_end(launch->kernel) / 8) * launch->threads_per_block;
     if (launch->work - search.sampled_at < interval) return false;
     search.sampled_at = launch->work;
     u64 state = steering_state(launch, block);

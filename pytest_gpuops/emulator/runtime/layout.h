@@ -43,6 +43,7 @@ constexpr u64 WRITES = 2;
 constexpr u64 STRONG = 4;        // atomic, or part of a hand-made signal
 constexpr u64 BLOCK_SCOPED = 8;  // strong within its block only
 constexpr u64 REPEATED = 16;     // wrote the value that another thread had just written
+constexpr u64 NON_COHERENT = 16; // of a read: through the cache for data that the launch never writes
 constexpr u64 SITE_SHIFT = 5;
 constexpr u64 THREAD_SHIFT = 18;
 constexpr u64 TICK = 1ull << 28;
@@ -50,6 +51,8 @@ constexpr u64 TICK = 1ull << 28;
 constexpr u64 MAX_ACCESS_BYTES = 32;
 constexpr u64 MAX_EXCHANGE_WORDS = 32;
 constexpr u64 MAX_COPIES = 1ull << 22;  // in flight, in one block
+constexpr u64 MAX_LINKS = 1ull << 24;
+constexpr u64 PROOFS = 61;
 constexpr u64 BARRIERS = 16;
 constexpr u64 MAX_TURNS_OF_A_THREAD = 1ull << 29;
 
@@ -58,6 +61,7 @@ enum Pause {
     RETURNED,
     EXITED,
     OUT_OF_FUEL,
+    GIVING_WAY,
     AT_WARP_OPERATION,
     AT_BARRIER,
     AT_PRINT,
@@ -102,7 +106,9 @@ enum FaultKind {
     OUT_OF_BOUNDS,
     MISALIGNED,
     READ_ONLY,
+    WRONG_SPACE,
     RACE,
+    STALE_READ,
     UNDEFINED_BRANCH,
     UNDEFINED_ADDRESS,
     UNDEFINED_OPERAND,
@@ -152,6 +158,7 @@ struct Region {
     u64* other_writes;
     u64* reads;
     u64* other_reads;
+    u64* signals;         // null, or for each cell the time of a strong write plus the link that it left
     u32 grain;
     u32 was_read;
     u32 got_garbage;
@@ -159,16 +166,54 @@ struct Region {
     Region* next_touched;
 };
 
-// Fences have made the accesses before `until` visible. The first of them ran at `since`.
-struct Publication {
-    u64 since;
-    u64 until;
+// A step in the graph of signals.h. It stands for all that its parents do, and may publish some accesses itself.
+struct Link {
+    u64 time;
+    u64 until;        // it publishes the accesses of `slot` before this time
+    u32 block;
+    u16 slot;
+    u8 whole_device;
+    u8 is_private;    // only questions about its own block need its parents
+    u32 parents[2];
+    u32 joined;       // the last link that was made to join it with an older one
+    // The rest belongs to the search with this number.
+    u32 search;
+    u32 next;
+    u16 wide;         // it holds for other blocks too
+    u16 queued;
 };
 
-// The latest signal that a thread has seen, and the address that it came through.
+// In the search with that number, a slot's accesses before `until` are known.
+struct Horizon {
+    u64 until;
+    u64 search;
+};
+
+// A link, made at `time`, that was found to lead to an access. `block` asked.
+struct Proof {
+    u64 stamp;
+    u64 time;
+    u32 link;
+    u32 block;
+};
+
+// A walk from `root` towards older links, which goes only as far as each question needs.
+struct Search {
+    Horizon* horizons;
+    u64 block;
+    u32 root;
+    u32 number;
+    u32 pending;      // these two are lists of links whose parents have yet to be reached
+    u32 too_old;
+    Proof proofs[PROOFS];
+};
+
+// The latest strong write that a thread has seen, and the links for all that it has learnt and published.
 struct Signal {
     u64 time;
     u64 address;
+    u32 learnt;
+    u32 published;
 };
 
 // A 32-bit register that is passed between threads.
@@ -226,9 +271,11 @@ struct Thread {
     u32 group;                    // the lanes that met
     u64 landmark;                 // one bit that stands for the instruction
     Word result;
-    Publication published;        // to its own block
+    u64 fenced;
+    u32 passed_on;                // the link that an atomic found in its cell
     u64 polled_address;
     u64 polled_value;
+    u32 gave_way;
     u32 first_copy;               // its queue, in `Block.copies`
     u32 last_copy;
     u32 copy_groups;              // how many it has committed
@@ -283,6 +330,7 @@ struct Block {
     u32 has_signals;
     u32 spun;                     // in this round, a thread read the same signal twice
     u32 favoured;                 // in this round, a thread has been given extra fuel
+    u32 gave_way;                 // a thread waits, in mid-update, for others to overtake it
     u32 loop_site;
     Thread* looping;              // a thread that has run out of fuel, at that site
     Thread* threads;
@@ -381,7 +429,7 @@ struct Launch {
     Region* regions;
     u64 now;
     u64 started;
-    u64 changed;                  // nonzero if a store has changed memory since the last round
+    u64 changed;                  // nonzero if shared or global memory has changed since the last round
     u64 version;                  // grows whenever something happens that could end a wait
     u64 version_work;
     u64 work;
@@ -395,7 +443,11 @@ struct Launch {
     Thread* printing;
     Region* touched;
     Chunk* chunks;
-    Publication* published;       // to the device: for each block, its threads' and then its own
+    Link* links;
+    u32 link_count;
+    u32 link_capacity;
+    u64 last_global_link;
+    Search search;
     Turn* turns;
     u64 turn_count;
     u64 turn_capacity;

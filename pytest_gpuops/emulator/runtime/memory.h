@@ -6,7 +6,6 @@
 
 constexpr i64 FUEL = 4096;
 constexpr i64 FUEL_FOR_A_SPIN = FUEL / 8;
-constexpr u64 SHARED_BASE = SHARED_SLOT << SLOT_SHIFT;
 constexpr u64 EVERY_BYTE = 0x0101010101010101;
 
 // Accesses are handled in pieces of at most 8 bytes.
@@ -64,10 +63,6 @@ static __noinline__ u8* refuse_access(Thread* thread, u32 kind, u64 address, u32
 }
 
 inline bool fits(u64 offset, u32 size, u64 limit) { return offset < limit && offset + size <= limit; }
-
-inline bool is_local(u64 address) { return address / LOCAL_MARK == 1; }
-
-inline bool is_shared(u64 address) { return address >> 32 == SHARED_BASE >> 32; }
 
 inline Region* global_region(const Thread* thread, u64 address) {
     return thread->launch->regions + (address >> SLOT_SHIFT) % SLOTS;
@@ -159,6 +154,8 @@ EXPORT u8* gpuops_load(Thread* thread, u64 address, u32 size, u32 access) {
     Place place = locate(thread, address, size);
     if (u32 kind = access_fault(place, address, size)) return refuse_access(thread, kind, address, size, access);
     Region* region = place.region;
+    bool is_in_wrong_space = region ? (access & NON_COHERENT) && is_shared(address) : access & (NON_COHERENT | WRITES);
+    if (is_in_wrong_space) return refuse_access(thread, WRONG_SPACE, address, size, access);
     if (region) {
         bool shared = is_shared(address);
         bool is_first = !shared && touch(thread->launch, region);
@@ -200,8 +197,8 @@ EXPORT void gpuops_store(Thread* thread, u64 address, u32 size, u32 access) {
         write_piece(place.shadow + i, size, shadow);
     }
     Launch* launch = thread->launch;
-    launch->changed |= changed;
     if (!region) return;
+    launch->changed |= changed;
     bool shared = is_shared(address);
     if (!shared) touch(launch, region);
     if (!shared && new_shadow) launch->got_garbage = region->got_garbage = region->has_undefined = true;

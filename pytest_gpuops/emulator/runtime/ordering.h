@@ -1,10 +1,9 @@
 // Decides whether an earlier access happens before what a thread does now.
 //
-// Barriers and __syncwarp are modelled exactly. Signals are approximated in the kernel's favour: an access is
-// ordered if a fence has published it and the thread has since seen any later strong write.
+// __syncthreads and __syncwarp are settled by their times alone. All else is left to signals.h.
 #pragma once
 
-#include "support.h"
+#include "signals.h"
 
 constexpr u64 THREAD_BITS = 1023ull << THREAD_SHIFT;
 constexpr u64 WARP_BITS = 992ull << THREAD_SHIFT;
@@ -45,77 +44,24 @@ inline u64 block_of(const Thread* thread, u64 stamp) {
     return stamp >= thread->block->running_since ? thread->block->index : search_turns(thread->launch, stamp);
 }
 
-inline Publication* publications_of(const Launch* launch, u64 block) {
-    return launch->published + block * (launch->threads_per_block + 1);
-}
-
-inline bool reaches(const Publication& publication, u64 stamp, const Thread* thread) {
-    return stamp < publication.until && publication.since < thread->signal.time;
-}
-
-static __noinline__ bool ordered(const Thread* thread, u64 stamp, u64 address) {
-    const Launch* launch = thread->launch;
-    const Block* block = thread->block;
+static __noinline__ bool ordered(const Thread* thread, u64 stamp, u64 address, u32 effort) {
     u64 other_block = block_of(thread, stamp);
     u32 other = thread_of(stamp);
-    if (other_block == block->index) {
+    if (other_block == thread->block->index) {
         if (plainly_ordered_in_block(thread, stamp)) return true;
         const Warp* warp = thread->warp;
         bool may_know = same_warp(thread, stamp) && stamp < warp->partly_synced;
         if (may_know && stamp < warp->known[32 * lane_of(thread) + other % 32]) return true;
     }
-    if (stamp >= thread->signal.time) return false;
     // These need no fence: the result came back before the signal was sent, or it is the signal itself.
-    if ((stamp & STRONG) && ((stamp & READS) || address == thread->signal.address)) return true;
-    if (other_block == block->index && reaches(block->threads[other].published, stamp, thread)) return true;
-    if (!launch->published) return false;
-    const Publication* published = publications_of(launch, other_block);
-    return reaches(published[other], stamp, thread) || reaches(published[launch->threads_per_block], stamp, thread);
+    bool needs_no_fence = (stamp & STRONG) && ((stamp & READS) || address == thread->signal.address);
+    return (needs_no_fence && stamp < thread->signal.time) || has_learnt(thread, other_block, other, stamp, effort);
 }
 
-inline void receive(Signal& known, const Signal& signal) {
-    if (signal.time > known.time) known = signal;
-}
-
-inline void publish(Publication& publication, u64 until, const Thread* by) {
-    if (publication.since < by->block->started) publication.since = by->launch->now;
-    if (until > publication.until) publication.until = until;
-}
-
-// Publishes the thread's accesses, and those that barriers have ordered before it.
-EXPORT void gpuops_fence(Thread* thread, u32 whole_device) {
-    Launch* launch = thread->launch;
-    Block* block = thread->block;
-    Warp* warp = thread->warp;
-    u64 now = tick(launch);
-    Publication* to_device = nullptr;
-    if (whole_device) {
-        u64 count = launch->blocks * (launch->threads_per_block + 1);
-        if (!launch->published) launch->published = (Publication*)host_calloc(count, sizeof(Publication));
-        if (!checked(launch, launch->published)) return;
-        to_device = publications_of(launch, block->index);
-        publish(to_device[launch->threads_per_block], block->synced, thread);
-    }
-    bool warp_has_met = warp->synced > block->synced || warp->partly_synced > block->synced;
-    FOR_EACH_BIT(lane, warp_has_met ? warp->lanes : 1u << lane_of(thread)) {
-        Thread* other = warp->threads + lane;
-        u64 until = other == thread ? now : warp->synced;
-        if (warp->partly_synced) until = max(until, warp->known[32 * lane_of(thread) + lane]);
-        publish(other->published, until, thread);
-        if (to_device) publish(to_device[other->index], until, thread);
-    }
-}
-
-// Lanes that meet can tell each other that a signal has come, as when one lane broadcasts its ticket.
-static __noinline__ void share_signals(Warp* warp, u32 group) {
-    Signal signal = {};
-    FOR_EACH_BIT(lane, group) receive(signal, warp->threads[lane].signal);
-    FOR_EACH_BIT(lane, group) warp->threads[lane].signal = signal;
-}
-
+// `group` has the lanes of the mask that have exited too, and no others: those may still be running on a GPU.
 static __noinline__ void order_lanes(Launch* launch, Warp* warp, u32 group) {
     u64 now = tick(launch);
-    if (group == warp->live) {
+    if (group == warp->lanes) {
         warp->synced = now;
         return;
     }

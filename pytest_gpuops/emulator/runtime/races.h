@@ -8,30 +8,41 @@
 #include "ordering.h"
 
 constexpr u32 COARSEST_GRAIN = 4;
+// To choose what a cell remembers, which no verdict waits for, a short search of the signals will do.
+constexpr u32 GLANCE = 8;
 
 inline u64 cell_of(const Region* region, u64 address) { return (address >> region->grain) - region->first_cell; }
 
+inline u64 cell_count(const Region* region, u32 grain) {
+    return ((region->start + region->size - 1) >> grain) - (region->start >> grain) + 1;
+}
+
+static __noinline__ void split_row(const Launch* launch, const Region* region, u32 grain, const u64* from, u64* to) {
+    LOOP (u64 cell = 0; cell < cell_count(region, grain); ++cell) {
+        u64 stamp = from[cell_of(region, ((region->start >> grain) + cell) << grain)];
+        if (stamp >= launch->started) to[cell] = stamp;
+    }
+}
+
 // Starts the history, or splits its cells.
 static __noinline__ bool set_grain(Launch* launch, Region* region, u32 grain) {
-    u64 first_cell = region->start >> grain;
-    u64 cells = ((region->start + region->size - 1) >> grain) - first_cell + 1;
+    u64 cells = cell_count(region, grain);
     u64* stamps = take_stamps(launch, 4 * cells);
     if (!stamps) return false;
-    if (region->writes) {
-        u64 old_cells = region->other_writes - region->writes;
-        LOOP (u32 row = 0; row < 4; ++row) {
-            LOOP (u64 cell = 0; cell < cells; ++cell) {
-                u64 stamp = region->writes[row * old_cells + cell_of(region, (first_cell + cell) << grain)];
-                if (stamp >= launch->started) stamps[row * cells + cell] = stamp;
-            }
-        }
+    LOOP (u32 row = 0; region->writes && row < 4; ++row) {
+        const u64* old_row = region->writes + row * cell_count(region, region->grain);
+        split_row(launch, region, grain, old_row, stamps + row * cells);
+    }
+    if (const u64* signals = region->signals) {
+        region->signals = take_stamps(launch, cells);
+        if (region->signals) split_row(launch, region, grain, signals, region->signals);
     }
     region->writes = stamps;
     region->other_writes = stamps + cells;
     region->reads = stamps + 2 * cells;
     region->other_reads = stamps + 3 * cells;
     region->grain = grain;
-    region->first_cell = first_cell;
+    region->first_cell = region->start >> grain;
     region->whole_cells_end = region->size + 1 - (1u << grain);
     region->unwatched_size = 0;
     return true;
@@ -44,6 +55,11 @@ template <bool Shared>
 inline bool write_is_settled(const Thread* thread, u64 write) {
     if (write < (Shared ? thread->block->synced : thread->launch->started)) return true;
     return !may_have_company(write) && plainly_ordered<Shared>(thread, write);
+}
+
+// No barrier or fence brings the cache for read-only data up to date.
+inline bool is_stale(const Thread* thread, u64 write, u32 access) {
+    return (access & NON_COHERENT) && write >= thread->launch->started;
 }
 
 template <bool Shared>
@@ -70,8 +86,8 @@ struct Visit {
     u32 access;
     u64 floor;  // older stamps are another launch's or, in shared memory, another block's
 
-    bool follows(u64 stamp) const {
-        return stamp < floor || ordered(thread, stamp, address);
+    bool follows(u64 stamp, u32 effort = UNLIMITED) const {
+        return stamp < floor || ordered(thread, stamp, address, effort);
     }
 
     bool in_block(u64 stamp) const { return block_of(thread, stamp) == thread->block->index; }
@@ -82,8 +98,11 @@ struct Visit {
     }
 
     __noinline__ void look_closer(u64 stamp) const {
-        if (follows(stamp) || ((access & stamp & STRONG) && in_block(stamp))) return;
-        if (Fault* fault = fail(thread, RACE, access)) {
+        if (!((access & stamp & STRONG) && in_block(stamp)) && !follows(stamp)) report(RACE, stamp);
+    }
+
+    __noinline__ void report(u32 kind, u64 stamp) const {
+        if (Fault* fault = fail(thread, kind, access)) {
             fault->address = address;
             fault->size = size;
             fault->other_block = block_of(thread, stamp);
@@ -100,12 +119,13 @@ struct Visit {
     void record_read(u64 cell, u64 stamp) const {
         u64 first = region->reads[cell];
         bool weaker = (stamp & STRONG) && !(first & STRONG) && first >= floor;
-        (!weaker && follows(first) ? region->reads : region->other_reads)[cell] = stamp;
+        (!weaker && follows(first, GLANCE) ? region->reads : region->other_reads)[cell] = stamp;
         region->was_read = true;
     }
 
     void read(u64 cell) const {
         u64 write = region->writes[cell];
+        if (is_stale(thread, write, access)) return report(STALE_READ, write);
         bool is_simple = !(access & STRONG) && write_is_settled<false>(thread, write);
         if (is_simple) return record_plain_read<false>(thread, region, cell, access);
         if (!(write & REPEATED) || !(is_served_by(write) || is_served_by(region->other_writes[cell]))) {
@@ -127,13 +147,15 @@ struct Visit {
             if (region->was_read) {
                 require_after(region->reads[cell]);
                 require_after(region->other_reads[cell]);
+                // Whatever follows a plain write follows those reads too.
+                if (!(access & STRONG)) region->reads[cell] = region->other_reads[cell] = 0;
             }
         }
         // Other threads' atomics must follow a plain write too, and they check the reads.
         if ((access & STRONG) && !(write & STRONG) && write >= floor) {
             record_read(cell, write);
         }
-        if ((repeats || (access & STRONG)) && (!has_company || follows(other))) other = write;
+        if ((repeats || (access & STRONG)) && (!has_company || follows(other, GLANCE))) other = write;
         region->writes[cell] = stamp_now(thread, access) | (repeats ? REPEATED : 0);
     }
 
@@ -143,27 +165,60 @@ struct Visit {
     }
 };
 
+// What the cell's last write has left for its readers.
+inline u32 link_in(const Visit& visit, u64 cell) {
+    const Region* region = visit.region;
+    u64 write = region->writes[cell];
+    if (!region->signals || !(write & STRONG) || write < visit.floor) return 0;
+    return region->signals[cell] / TICK == write / TICK ? region->signals[cell] % TICK : 0;
+}
+
 // A strong read of a strong write is a signal from the writer.
-inline void listen(const Visit& visit) {
-    u64 write = visit.region->writes[cell_of(visit.region, visit.address)];
+inline void listen(const Visit& visit, u64 cell) {
+    Thread* thread = visit.thread;
+    u64 write = visit.region->writes[cell];
     if (!(write & STRONG) || write < visit.floor) return;
-    visit.thread->block->has_signals = true;
-    receive(visit.thread->signal, {write / TICK * TICK + TICK, visit.address});
+    thread->block->has_signals = true;
+    receive(thread->launch, thread->signal, write / TICK * TICK + TICK, visit.address, link_in(visit, cell));
+}
+
+// An atomic passes on what it found, and a store replaces that. Nobody can wait for a write that changes nothing.
+static __noinline__ void send(const Visit& visit, u64 cell, bool same_value) {
+    Thread* thread = visit.thread;
+    Launch* launch = thread->launch;
+    Region* region = visit.region;
+    u32 link = same_value ? link_in(visit, cell) : join(launch, thread->passed_on, knowledge(launch, thread->signal));
+    if (!link) return;
+    if (!region->signals) region->signals = take_stamps(launch, cell_count(region, region->grain));
+    if (region->signals) region->signals[cell] = launch->now + link;
+    if (!is_shared(visit.address)) launch->last_global_link = max(launch->last_global_link, (u64)link);
 }
 
 inline void note_read(const Visit& visit) {
     if (!(visit.access & (READS | WRITES)) || !visit.prepare()) return;
-    if ((visit.access & STRONG) && (visit.access & READS)) listen(visit);
-    if (visit.access & WRITES) return;  // the first half of an atomic: its store does the checking
+    Thread* thread = visit.thread;
     Region* region = visit.region;
-    region->was_read = true;
     u64 first = cell_of(region, visit.address);
-    LOOP (u32 cell = 0; cell < visit.size >> region->grain; ++cell) visit.read(first + cell);
+    LOOP (u64 cell = first; cell < first + (visit.size >> region->grain); ++cell) {
+        if ((visit.access & STRONG) && (visit.access & READS)) listen(visit, cell);
+        if (visit.access & WRITES) {  // the first half of an atomic: its store does the checking
+            if (region->signals) thread->passed_on = join(thread->launch, thread->passed_on, link_in(visit, cell));
+        } else {
+            region->was_read = true;
+            visit.read(cell);
+        }
+    }
 }
 
 inline void note_write(const Visit& visit, bool same_value) {
     if (!visit.prepare()) return;
+    Thread* thread = visit.thread;
+    bool is_strong = visit.access & STRONG;
     u64 first = cell_of(visit.region, visit.address);
-    LOOP (u32 cell = 0; cell < visit.size >> visit.region->grain; ++cell) visit.write(first + cell, same_value);
-    if (visit.access & STRONG) tick(visit.thread->launch);
+    LOOP (u64 cell = first; cell < first + (visit.size >> visit.region->grain); ++cell) {
+        if (is_strong && thread->launch->link_count) send(visit, cell, same_value);
+        visit.write(cell, same_value);
+    }
+    thread->passed_on = 0;
+    if (is_strong) tick(thread->launch);
 }

@@ -1,7 +1,8 @@
 // The emulator's runtime. It is compiled to PTX by NVRTC and then translated, without checks, like any kernel,
 // so it needs no host compiler. One thread runs at a time, until it pauses.
 //
-// Blocks run one after another. A later block starts early only if all the resident ones wait for something.
+// Blocks run one after another. A later block starts early only if all the resident ones wait for something,
+// or to overtake one that is in the middle of an update.
 
 #include "blocks.h"
 #include "copies.h"
@@ -14,6 +15,8 @@ constexpr u64 WORK_TO_FIND_A_WRITER = 1ull << 21;
 constexpr u64 WORK_TO_CONFIRM_A_HANG = 1ull << 24;
 // One looping thread gets most of the time, so that it reaches MAX_TURNS_OF_A_THREAD soon if it is endless.
 constexpr i64 FUEL_FOR_THE_FIRST = 256 * FUEL;
+// A second resident block costs memory, and a few are enough to make an update fail.
+constexpr u64 BLOCKS_THAT_OVERTAKE = 16;
 // As on an H100.
 constexpr u64 MULTIPROCESSORS = 132;
 constexpr u32 BLOCKS_PER_MULTIPROCESSOR = 32;
@@ -79,6 +82,9 @@ inline bool run_lanes(Launch* launch, Block* block, Warp* warp, u32& postponed) 
         } else if (pause == OUT_OF_FUEL) {
             refuel(launch, block, thread);
             postponed |= bit;
+        } else if (pause == GIVING_WAY) {
+            block->gave_way = true;
+            postponed |= bit;
         } else {
             launch->printing = thread;
             warp->ready = (warp->ready & -bit) | postponed;
@@ -143,7 +149,8 @@ static __noinline__ void watch_loops(Launch* launch, Block* block) {
     launch->changed = block->spun = block->favoured = 0;
     if (!is_cycling(launch, block) && !idle) return;
     bool is_newest = block->index + 1 == launch->blocks_started || block->next == block;
-    if (block->polled && has_room_for_a_block(launch) && (is_newest || block->cycle.found)) {
+    bool has_overtaken = block->next != block && block->next->gave_way;
+    if (block->polled && !has_overtaken && has_room_for_a_block(launch) && (is_newest || block->cycle.found)) {
         note_progress(launch);
         start_block(launch);
         return;
@@ -163,6 +170,9 @@ inline void end_round(Launch* launch, Block* block) {
         retire_block(launch, block);
     } else if (!can_run(block)) {
         report_deadlock(block);
+    } else if (block->gave_way && block->next == block && block->index + 1 == launch->blocks_started &&
+               launch->blocks_started < min(launch->blocks, BLOCKS_THAT_OVERTAKE)) {
+        start_block(launch);
     } else if (block->looping) {
         watch_loops(launch, block);
     }
@@ -220,11 +230,12 @@ EXPORT void gpuops_end(Launch* launch) {
     free_block(launch->spare_block);
     LOOP (Region* region = launch->touched; region; region = region->next_touched) {
         region->unwatched_size = region->whole_cells_end = 0;
-        region->writes = nullptr;
+        region->writes = region->signals = nullptr;
         region->was_read = region->got_garbage = region->touched = false;
     }
     give_back_stamps(launch);
-    host_free(launch->published);
+    host_free(launch->links);
+    host_free(launch->search.horizons);
     host_free(launch->turns);
     if (launch->started) launch->machine->now = launch->now;
 }

@@ -46,7 +46,8 @@ struct Shortcut {
     template <bool Shared>
     static u8* load_watched(Thread* thread, Region* region, u64 address, u32 access) {
         u64 cell = address / Size - region->first_cell;
-        if (!is_one_cell(region, address) || !write_is_settled<Shared>(thread, region->writes[cell])) {
+        if (!is_one_cell(region, address) || !write_is_settled<Shared>(thread, region->writes[cell]) ||
+            (!Shared && is_stale(thread, region->writes[cell], access))) {
             return gpuops_load(thread, address, Size, access);
         }
         if (!Shared) region->was_read = true;
@@ -106,7 +107,7 @@ struct Shortcut {
         u8* data = local_bytes(thread, address, Size);
         if (address % Size || !data) return gpuops_store(thread, address, Size, access);
         copy(local_shadow(thread, data), thread->shadow);
-        thread->launch->changed |= copy(data, thread->data);
+        copy(data, thread->data);
     }
 };
 

@@ -21,6 +21,7 @@ u32 host_lowest_bit(u32 mask);
 u32 host_resume(u8* entry, Thread* thread, u8* frames);
 }
 
+constexpr u64 SHARED_BASE = SHARED_SLOT << SLOT_SHIFT;
 constexpr u64 LARGEST_CHUNK = 1ull << 34;
 constexpr u64 MAX_SPARE_BYTES = 600ull << 20;
 
@@ -29,6 +30,10 @@ inline u32 lowest_bit(u32 mask) { return host_lowest_bit(mask); }
 inline u32 lane_of(const Thread* thread) { return thread->index % 32; }
 
 inline u32 access_at(u32 site) { return site << SITE_SHIFT; }
+
+inline bool is_local(u64 address) { return address / LOCAL_MARK == 1; }
+
+inline bool is_shared(u64 address) { return address >> 32 == SHARED_BASE >> 32; }
 
 inline u32 smeared(u32 shadow) {
     shadow |= shadow >> 16 | shadow << 16;

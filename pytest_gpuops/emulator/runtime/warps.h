@@ -45,16 +45,21 @@ inline void complete(Launch* launch, Warp* warp, Thread* leader, u32 group) {
         Thread* gone = warp->threads + lane;
         if (gone->passed & leader->landmark) fail_with_other(leader, SKIPPED_WARP_OPERATION, gone, gone->passed_site);
     }
+    u32 named = group | (leader->members & warp->lanes);
     warp->waiting &= ~group;
     FOR_EACH_BIT(lane, group) warp->threads[lane].group = group;
-    if (leader->block->has_signals) share_signals(warp, group);
+    if (leader->block->has_signals) {
+        Signal pool = {};
+        pool_signals(launch, pool, warp, named);
+        hand_out_signals(launch, pool, warp, named);
+    }
     u32 operation = leader->operation;
     if (operation >= ORDERED_EXCHANGE && ~group) return gpuops_fail(leader, PARTIAL_WARP, leader->site, group);
     if (operation == ORDERED_EXCHANGE) order_lanes(launch, warp, group);
     if (operation == EXCHANGE || operation == ORDERED_EXCHANGE)
         host_memcpy(warp->board, warp->offered, leader->detail * 32 * sizeof(Word));
     else if (operation == MULTIPLY) multiply_matrices(warp, (const MatrixProduct*)leader->data);
-    else if (operation == SYNC_WARP) order_lanes(launch, warp, group);
+    else if (operation == SYNC_WARP) order_lanes(launch, warp, named);
     else if (operation == MATCH) match_lanes(warp, group);
     else if (operation != CONVERGE) reduce_lanes(warp, group, operation);
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from ..ptx.syntax import TYPES, Type
 from .code import Value
 from .operation import PRED, Operation
-from .shadows import DEFINED, Shadow, exact
+from .shadows import DEFINED, Shadow, byte_mask, exact
 
 _INTEGERS = {f"{letter}{bits}" for letter in "bus" for bits in (8, 16, 32, 64)}
 
@@ -35,11 +35,6 @@ def _bytes(op: Operation, position: int, bits: int) -> Value:
 def _literal(op: Operation, position: int) -> int | None:
     """Also sees a constant that was moved to a register in this block."""
     return getattr(op.read_bits(position, 32), "constant", None)
-
-
-def _byte_mask(pattern: int, size: int) -> int:
-    """0xFF for each byte of `pattern` that has a bit set."""
-    return sum(0xFF << 8 * byte for byte in range(size) if pattern >> 8 * byte & 0xFF)
 
 
 def _shifted(op: Operation, shadow: Value, left: int) -> Value:
@@ -70,7 +65,7 @@ def _and_or(op: Operation, kind: Type) -> Shadow:
         value = op.read_bits(position, kind.bits)
         constant = getattr(value, "constant", None)
         if constant is not None and kind != PRED:
-            result = code.and_(result, result.type(_byte_mask(constant ^ deciding, kind.size)))
+            result = code.and_(result, result.type(byte_mask(constant ^ deciding, kind.size)))
         else:
             decides = code.and_(code.icmp_unsigned("==", value, value.type(deciding)), code.not_(code.nonzero(shadow)))
             result = code.select(decides, result.type(0), result)
@@ -90,7 +85,7 @@ def _shift(op: Operation, kind: Type) -> Shadow | None:
     result = _shifted(op, source, distance if op.opcode == "shl" else -distance)
     if kind.signed:
         sign = Shadow((code.split(source, kind.size)[-1],)).bytes(code, kind.bits)
-        filled = _byte_mask(~((2**kind.bits - 1) >> min(distance, kind.bits)), kind.size)
+        filled = byte_mask(~((2**kind.bits - 1) >> min(distance, kind.bits)), kind.size)
         result = code.or_(result, code.and_(sign, sign.type(filled)))
     return exact(result)
 
@@ -106,7 +101,7 @@ def _extract(op: Operation, kind: Type) -> Shadow | None:
     if (field := _field_mask(op, kind, 2)) is None:
         return None
     source = _bytes(op, 1, kind.bits)
-    return Shadow((op.code.and_(source, source.type(_byte_mask(field[1], kind.size))),))
+    return Shadow((op.code.and_(source, source.type(byte_mask(field[1], kind.size))),))
 
 
 def _insert(op: Operation, kind: Type) -> Shadow | None:
@@ -115,9 +110,9 @@ def _insert(op: Operation, kind: Type) -> Shadow | None:
     code = op.code
     start, mask = field
     inserted, rest = _bytes(op, 1, kind.bits), _bytes(op, 2, kind.bits)
-    inserted = _shifted(op, code.and_(inserted, rest.type(_byte_mask(mask >> start, kind.size))), start)
-    inserted = code.and_(inserted, rest.type(_byte_mask(mask, kind.size)))
-    return exact(code.or_(inserted, code.and_(rest, rest.type(_byte_mask(~mask, kind.size)))))
+    inserted = _shifted(op, code.and_(inserted, rest.type(byte_mask(mask >> start, kind.size))), start)
+    inserted = code.and_(inserted, rest.type(byte_mask(mask, kind.size)))
+    return exact(code.or_(inserted, code.and_(rest, rest.type(byte_mask(~mask, kind.size)))))
 
 
 def _permute(op: Operation, kind: Type) -> Shadow | None:

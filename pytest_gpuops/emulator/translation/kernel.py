@@ -15,6 +15,7 @@ from .code import I1, I32, I64, Value
 from .definedness import exact_shadow
 from .facts import RECURSION_BYTES, KernelFacts
 from .function import FunctionTranslator
+from .inlining import with_calls_inlined
 from .linkage import Linkage
 from .operation import PRED, Operation
 from .shadows import Shadow, exact
@@ -22,7 +23,11 @@ from .thread_operation import ThreadOperation
 
 
 def translate_kernel(linkage: Linkage) -> tuple[ir.Module, KernelFacts]:
-    context = KernelContext(linkage)
+    if linkage.kernel.attributes.keys() & {"reqnctapercluster", "explicitcluster"}:
+        raise Unsupported(
+            "The emulator does not support clusters of blocks, so this kernel was not checked. Run it with --gpu."
+        )
+    context = KernelContext(with_calls_inlined(linkage))
     for activation in context.activations.values():
         _ThreadFunction(activation).translate()
     return context.module, _facts(context)

@@ -53,4 +53,9 @@ def exact(shadow_bytes: Value) -> Shadow:
     return Shadow((shadow_bytes,), exact=True)
 
 
+def byte_mask(pattern: int, size: int) -> int:
+    """0xFF for each byte of `pattern` that has a bit set."""
+    return sum(0xFF << 8 * byte for byte in range(size) if pattern >> 8 * byte & 0xFF)
+
+
 DEFINED = Shadow()

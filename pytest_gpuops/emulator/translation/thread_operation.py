@@ -255,6 +255,14 @@ class ThreadOperation(Operation):
         self.code.set(self.thread, "Thread.site", self.site)
         self.continue_at_resume_point(reason)
 
+    def give_way(self) -> None:
+        """Once for each thread, let others run first. Otherwise nothing would come between a read and its update."""
+        code = self.code
+        self.continue_at_resume_point(pause=None)
+        with code.when(code.not_(code.nonzero(code.get(self.thread, "Thread.gave_way"))), likely=False):
+            code.set(self.thread, "Thread.gave_way", 1)
+            code.ret(I32(layout.GIVING_WAY))
+
     def wait(self, reason: int, operation: int, members: Value, detail: Value, *, same_instruction: bool) -> None:
         """Pause until other threads arrive: at this very instruction, or else at any of the same name."""
         serial = next(self.activation.context.serial_numbers)
