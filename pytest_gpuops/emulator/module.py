@@ -7,7 +7,7 @@ from functools import cached_property
 from .allocation import Allocation
 from .kernel import Argument, LoadedKernel
 from .launch import Dim3, run
-from .ptx.parser import parse
+from .ptx.stored import parse_or_load
 from .ptx.syntax import Variable
 from .translation.linkage import Linkage
 from .variables import allocate_variables
@@ -20,7 +20,7 @@ class Module:
 
     def __init__(self, ptx: str) -> None:
         self._ptx = ptx
-        self._unit = parse(ptx)
+        self._unit = parse_or_load(ptx)
         self._kernels: dict[str, LoadedKernel] = {}
 
     def translate(self, symbol: str) -> None:

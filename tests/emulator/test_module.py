@@ -10,6 +10,7 @@ import pytest
 from pytest_gpuops.compiler import BuildOptions, Program, Source
 from pytest_gpuops.emulator import Allocation, Argument, Module, jit, launch
 from pytest_gpuops.emulator.allocation import space
+from pytest_gpuops.emulator.ptx import stored
 from pytest_gpuops.errors import CheckFailure, Unsupported
 
 SOURCE = """
@@ -130,9 +131,10 @@ def test_rehearsal_gives_up_on_long_work(module, monkeypatch):
         run(module, "slow", np.zeros(1, "float32"), rehearsal=True)
 
 
-def test_warm_run_compiles_nothing(ptx, monkeypatch):
+def test_warm_run_parses_and_compiles_nothing(ptx, monkeypatch):
     Module(ptx).translate("halve")
     monkeypatch.delattr(jit, "machine_code")
+    monkeypatch.delattr(stored, "parse")
     assert run(Module(ptx), "halve", np.ones(1, "float32"))[0] == 0.5
 
 
