@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from . import noise
+from . import noise, structure
 from .formats import DOUBLE, SINGLE, Array, DType, distance, finite_magnitudes, float_format, is_float, is_integer, peak
 from .noise import ROUNDINGS
 from .reference import Oracle, Point
@@ -101,6 +101,7 @@ class Bounds:
     def _accumulation(self) -> Errors:
         """The errors that follow from the op's structure, whatever the values."""
         bounds: list[Array | float] = []
+        positions = structure.position_roundings(self._oracle) if any(map(is_float, self._dtypes)) else 0
         for place, magnitudes in enumerate(self._magnitudes):
             if not is_float(self._dtypes[place]):
                 bounds.append(0.0)
@@ -110,8 +111,7 @@ class Bounds:
             shared = 0.0
             if self._terms > 1:
                 shared += ROUNDINGS * self._roundoff * largest + self._noise_size * self._mirrored_scales[place]
-            if self._uses_positions:
-                shared += 4 * min(self._longest_axis, 2**13) * self._roundoff * max(largest, self._input_peak)
+            shared += positions * self._roundoff * max(largest, self._input_peak)
             # A zero may be the reference's own cancellation.
             lost = ROUNDINGS * DOUBLE.roundoff * (magnitudes == 0)
             bounds.append(self._noise_size * magnitudes + shared + lost)
@@ -126,30 +126,6 @@ class Bounds:
             outputs = self._oracle.at(changes) or self._oracle.expected
             scales = [max(scale, min(peak(output), 1.0)) for scale, output in zip(scales, outputs, strict=True)]
         return scales
-
-    @cached_property
-    def _longest_axis(self) -> int:
-        return max(
-            (size for x in (*self._oracle.expected, *self._oracle.point.values()) for size in x.shape), default=1
-        )
-
-    @cached_property
-    def _uses_positions(self) -> bool:
-        """Might the op compute with positions, as rotary embeddings do? If not, it commutes with a shift."""
-
-        def shifted(array: Array) -> Array:
-            axes = tuple(axis for axis, size in enumerate(array.shape) if size == self._longest_axis)
-            return np.roll(array, 1, axes) if axes else array
-
-        oracle = self._oracle
-        ordinary = {**oracle.example.arrays, **oracle.point, **oracle.example.ordinary_floats(self._rng)}
-        before = oracle.at(ordinary)
-        after = oracle.at({name: shifted(array) for name, array in ordinary.items()})
-        if before is None or after is None:
-            return True
-        # A sliding window differs only at the edges.
-        pairs = [(old, new) for old, new in zip(before, after, strict=True) if is_float(old.dtype) and old.size]
-        return any((distance(shifted(old), new) > 2**-30 * peak(old)).mean() > 0.1 for old, new in pairs)
 
     def _sampled(self) -> Iterator[Errors]:
         if not self._oracle.point and all(map(is_integer, self._dtypes)):
@@ -259,7 +235,7 @@ class Bounds:
                     yield [ROUNDINGS * self._roundoff * finite_magnitudes(change) for change in changes]
 
     def _cancelled_terms(self) -> Iterator[Errors]:
-        if terms := self._oracle.cancelled_terms:
+        if terms := structure.cancelled_terms(self._oracle):
             # The smaller inputs are weights, which may multiply what is left.
             others = sorted(self._oracle.unmasked.values(), key=np.size, reverse=True)[1:]
             error = 2 * self._roundoff * terms * max([1.0, *map(peak, others)])

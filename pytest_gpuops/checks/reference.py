@@ -8,11 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from .examples import Example
-from .formats import Array, DType, distance, is_float, is_integer, peak
+from .formats import Array, DType, distance, is_float, is_integer
 
-# One over the root of an epsilon of 1e-6.
-_LARGEST_SCALE = 2.0**10
-_REDRAWS = 4
+# Masks lie further below zero than this.
 _MASK_DEPTH = 2.0**9
 
 # Float inputs by name. A point that lacks an input leaves it as it is in the example.
@@ -109,25 +107,6 @@ class Oracle:
                 if deeper and not any(gap.any() for gap in map(distance, deeper, self.expected)):
                     point[name] = np.where(low, 0.0, point[name])
         return point
-
-    @cached_property
-    def cancelled_terms(self) -> float:
-        """The size of terms that the reference cancels exactly, and a kernel need not.
-
-        Normalising one element ignores it. But as x * scale - mean * scale, it leaves a rounding of either product.
-        """
-        name = max(self.point, key=lambda name: self.point[name].size, default=None)
-        if name is None or 1 not in self.point[name].shape:
-            return 0.0
-        rng = np.random.default_rng([self.example.seed, 606])
-        ordinary = self.example.ordinary_floats(rng)
-        before = self.at(ordinary)
-        for _ in range(_REDRAWS):
-            redrawn = self.example.ordinary_floats(rng).get(name)
-            after = None if redrawn is None else self.at({**ordinary, name: redrawn})
-            if not before or not after or any((gap > 2**-36).any() for gap in map(distance, before, after)):
-                return 0.0
-        return _LARGEST_SCALE * peak(self.point[name])
 
     def native_dtypes(self) -> list[DType]:
         """The outputs' dtypes when the reference gets the inputs just as the op does."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from . import noise
+from . import noise, structure
 from .differences import Differences, Direction, Kinks, Slope, combined
 from .formats import DOUBLE, Array, finite_magnitudes, float_format, is_float, peak
 from .reference import Oracle, Point
@@ -128,8 +128,7 @@ class SlopeJudge:
             yield self._conditioning(probe, expected)
             yield self._instability(probe)
             yield self._inherited(probe, slope)
-            residue = 2 * self._roundoff * self._oracle.cancelled_terms * float(np.abs(self.weights).sum())
-            yield sum(residue / max(move.size, 1) * combined(move) for move in probe.direction.values())
+            yield sum(self._structural[name] * combined(move) for name, move in probe.direction.items())
         yield self._nearby_kinks(probe.direction)
         if self.exact is None:
             yield self._reference_noise(probe.direction, slope)
@@ -218,6 +217,16 @@ class SlopeJudge:
             terms = np.maximum(terms, finite_magnitudes(self.slope(other).terms))
         relative = finite_magnitudes(self._differences.instability / self._differences.centre)
         return combined(np.minimum(8 * self._roundoff * relative, 2**-6) * terms)
+
+    @cached_property
+    def _structural(self) -> dict[str, float]:
+        """The errors that any element of each gradient may have, however small it is."""
+        positions = structure.position_roundings(self._oracle)
+        residue = 2 * structure.cancelled_terms(self._oracle) * float(np.abs(self.weights).sum())
+        return {
+            name: self._roundoff * (positions * peak(got) + residue / max(got.size, 1))
+            for name, got in self.got.items()
+        }
 
     def _nearby_kinks(self, direction: Direction) -> float:
         """Kinks too slight to be masked: the direction's share of all of them, and those that lie along it."""

@@ -122,6 +122,17 @@ def test_an_error_in_an_activation_s_flat_half_is_judged_by_the_slope_of_the_oth
     check(lambda x: np.maximum(x, x / 1e4), lambda x, g: g * np.where(x > 0, 1, np.float32(1.02e-4)), inputs=BOUNDED)
 
 
+def test_the_gradient_of_resampling_may_err_by_a_rounding_of_a_position(check):
+    def weights(n, dtype):
+        positions = (np.arange(7, dtype=dtype) + 1) * dtype.type((n - 1) / 7.001)
+        return np.maximum(1 - np.abs(positions[:, None] - np.arange(n, dtype=dtype)), 0)
+
+    inputs = {"x": tensor("n", low=-1, high=1)}
+    check(
+        lambda x: weights(x.size, x.dtype) @ x, lambda x, g: g @ weights(x.size, x.dtype), inputs=inputs, n=[15, 29, 57]
+    )
+
+
 def test_rounding_by_adding_a_half_fails_unless_the_reference_does_it_too(check):
     def half_up(x):
         return np.floor(x + 0.5)
