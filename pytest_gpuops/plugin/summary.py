@@ -52,6 +52,7 @@ class Summary:
         self._launches: Counter[str] = Counter()
         self._counts: defaultdict[str, float] = defaultdict(float)
         self._notes: Counter[str] = Counter()
+        self._first_noted_in: dict[str, str] = {}
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -86,6 +87,8 @@ class Summary:
             self._tests.update(share["launches"].keys())
             self._launches.update(share["launches"])
             self._notes.update(share["notes"])
+            for note in share["notes"]:
+                self._first_noted_in.setdefault(note, report.nodeid)
             for name, amount in share["counts"].items():
                 self._counts[name] += amount
 
@@ -108,7 +111,8 @@ class Summary:
                 f"cache: {_counted(hits, 'hits')}, {_counted(misses, 'misses')}, {seconds:.1f} s compiling"
             )
         shown = self._notes.most_common(None if config.get_verbosity() > 0 else _MAX_NOTES_SHOWN)
-        for note, times in shown:
-            terminalreporter.line(f"note: {note}" + (f" ({times:,} times)" if times > 1 else ""), yellow=True)
+        for note, tests in shown:
+            others = f" and {tests - 1:,} more" if tests > 1 else ""
+            terminalreporter.line(f"note: {note} ({self._first_noted_in[note]}{others})", yellow=True)
         if len(shown) < len(self._notes):
             terminalreporter.line(f"{len(self._notes) - len(shown)} more notes; use -v to see them", yellow=True)

@@ -56,9 +56,7 @@ def test_nvcc_finds_errors_in_host_code(load_kernels):
 def test_without_nvcc_the_host_code_is_left_out_and_the_summary_says_so(emulator, load_kernels, answer, recorded):
     kernels = load_kernels(source=PROGRAM)
     assert (answer(kernels["scale"], 2.0), answer(kernels["fill<float>"], 2.0)) == (6, 2)
-    assert list(recorded()["notes"]) == [
-        "source.cu: only the device code was compiled, for want of nvcc or a host library"
-    ]
+    assert recorded()["notes"] == ["source.cu: only the device code was compiled, for want of nvcc or a host library"]
     with pytest.raises(CheckFailure, match=r"source\.cu:8"):
         emulator.load_kernels(source=PROGRAM)["scale"].launch(1, 2, emulator.empty(1), 1)
 

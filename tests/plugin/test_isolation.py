@@ -105,7 +105,9 @@ def test_later_tests_get_their_own_verdicts(pytester, workers):
     result = pytester.runpytest_subprocess(*AS_ON_A_GPU, "-n", workers, "--junitxml=out.xml")
     result.assert_outcomes(passed=3, failed=4, skipped=1, warnings=1)
     result.stdout.fnmatch_lines(["*assert 'fail' != 'fail'", "output of fail", "*ended with signal Killed*"])
-    result.stdout.fnmatch_lines(["*heard from the child*", "*later tests ran in a new process (2 times)"])
+    result.stdout.fnmatch_lines(
+        ["*heard from the child*", "*later tests ran in a new process (*test_step?lose0? and 1 more)"]
+    )
     assert len(ElementTree.parse(pytester.path / "out.xml").findall(".//testcase")) == 8
     assert not (pytester.path / "lock").exists()
 
