@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..shapes import ANY_RANK
+from ..shapes import ANY_RANK, Shape
 
 Choice = int | tuple[int, int] | range | set[int]
 DimensionRule = Choice | Callable[..., Choice]
@@ -20,13 +20,18 @@ DimensionRule = Choice | Callable[..., Choice]
 Counts = Mapping[str, int]
 
 LARGEST = sys.maxsize
-_DEFAULT_AXIS = (1, 4096)
-_DEFAULT_ANY_RANK = (0, 2**20 + 7)
+_AXIS_TOP, _ALL_AXES_TOP = 4096, 2**20 + 7
+
+
+def default_top(name: str, shapes: Iterable[Shape]) -> int:
+    """How far a size with no limit is checked. Beside a named axis, "..." counts rows, which may cost a block each."""
+    beside_an_axis = any(ANY_RANK in shape.names and len(set(shape.names)) > 1 for shape in shapes)
+    return _ALL_AXES_TOP if name == ANY_RANK and not beside_an_axis else _AXIS_TOP
 
 
 class Dimensions:
-    def __init__(self, used: Iterable[str], rules: Mapping[str, DimensionRule]) -> None:
-        defaults = {name: _DEFAULT_ANY_RANK if name == ANY_RANK else _DEFAULT_AXIS for name in used}
+    def __init__(self, used: Iterable[str], rules: Mapping[str, DimensionRule], shapes: Sequence[Shape]) -> None:
+        defaults = {name: (0 if name == ANY_RANK else 1, default_top(name, shapes)) for name in used}
         self._rules: dict[str, DimensionRule] = {**defaults, **rules}
         self.parents = {name: parameter_names(rule) if callable(rule) else () for name, rule in self._rules.items()}
         needed = {*defaults, *(parent for parents in self.parents.values() for parent in parents)}

@@ -85,7 +85,10 @@ def _parse_dtype(name: DTypeLike) -> DType:
     else:
         if dtype.isnative and (is_integer(dtype) or dtype.name in _FLOAT_NAMES):
             return dtype
-    raise TypeError(f"Cannot generate the dtype {name!r}. Use {', '.join(_FLOAT_NAMES)}, an integer type or bool.")
+    raise TypeError(
+        f"Cannot generate the dtype {name!r}. Give a NumPy dtype or its name: {', '.join(_FLOAT_NAMES)}, "
+        "an integer type or bool."
+    )
 
 
 def _parse_bound(name: str, bound: object) -> float | None:

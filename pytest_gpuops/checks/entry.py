@@ -65,10 +65,14 @@ class CheckOp:
         domain = Domain(inputs, dims, DEFAULT_RANKS if ranks is None else ranks)
         if isinstance(in_place, str) or not set(in_place) <= {*inputs, COTANGENTS}:
             raise ValueError(f"in_place={in_place!r} must be a list of names among {[*inputs, COTANGENTS]}.")
+        if isinstance(examples, Mapping):
+            raise TypeError("examples= is a list of dicts, one for each example. Put this one in a list.")
         if not isinstance(max_elements, int) or max_elements < 1:
             raise ValueError(f"max_elements={max_elements!r} must be a positive integer.")
         functions = Functions(forward, reference, backward, framework, transforms, in_place)
         judge = functions.judge(self.device, list(inputs), Tolerance(precision, rtol, atol), repeatable)
+        for caveat in declaration.caveats() if declaration else ():
+            ledger.note(caveat)
         if judge.repeatable and self.device.info.emulated:
             ledger.note(
                 "the emulator runs threads in one order, so only --gpu can show that atomics spoil repeatability"

@@ -99,8 +99,9 @@ class Domain:
             for name, spec in inputs.items()
             if callable(spec) and not isinstance(spec, type)
         }
-        used = [name for spec in self.tensors.values() for name in spec.shape.names]
-        self.dimensions = Dimensions([*used, *self._other_sizes(used, dims or {})], dims or {})
+        shapes = [spec.shape for spec in self.tensors.values()]
+        used = [name for shape in shapes for name in shape.names]
+        self.dimensions = Dimensions([*used, *self._other_sizes(used, dims or {})], dims or {}, shapes)
         self.dtype_count = math.lcm(*(len(spec.dtypes) for spec in self.tensors.values()))
 
     @property

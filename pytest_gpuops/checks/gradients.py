@@ -24,6 +24,7 @@ _KINKS_PER_EXAMPLE = 3
 _ELEMENTS_IN_REPORT = 512
 # With one-signed inputs and cotangents, a narrow accumulator drifts instead of erring at random.
 _LEVEL_COTANGENT_STYLES = ({"near_high"}, {"constant"}, {"positive"})
+_FOLLOWS_OUTPUT_FROM, _SHARE_FOLLOWING = 256, 0.75
 
 
 class GradientFailure(CheckFailure):
@@ -65,6 +66,11 @@ class GradientCheck:
             values = self._rng.uniform(0.6, 0.9) + self._rng.random(output.shape) / 32
         else:
             values = self._rng.standard_normal(output.shape)
+            if output.size >= _FOLLOWS_OUTPUT_FROM:
+                # Under random signs, a norm's term for its statistics fades in a long row, and so does an error in it.
+                levels = np.nan_to_num(output.astype(np.float64))
+                signs = np.sign(levels - np.median(levels)) * (self._rng.random(output.shape) < _SHARE_FOLLOWING)
+                values = np.where(abs(signs) == 1, signs * abs(values), values)
         return np.asarray(values).astype(output.dtype)
 
     def run(self) -> None:

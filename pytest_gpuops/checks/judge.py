@@ -41,6 +41,8 @@ class Judge:
             return failure
         except Exception as error:
             error.add_note(f"check_op was trying: {example.describe()}")
+            if not example.arrays:
+                error.add_note('All inputs are constants. An array is described as in tensor("rows cols").')
             raise
         return None
 

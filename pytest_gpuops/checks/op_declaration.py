@@ -15,12 +15,11 @@ from ..frameworks.limits import Choice, Rule
 from ..frameworks.op import definition_of
 from ..frameworks.schema import Static
 from ..shapes import ANY_RANK
+from .dimensions import default_top
 from .domain import Tensor
 from .examples import DEFAULT_RANKS, Example
 from .reference import Oracle, Reference
 
-# How far sizes are checked where the op sets no limit.
-_OPEN_AXIS, _OPEN_ANY_RANK = 4096, 2**20 + 7
 _ELEMENTWISE_UP_TO = 2**12
 
 
@@ -52,7 +51,9 @@ class Declaration:
         """A size with no limit may be zero in a call, so it is here too."""
         schema = self.definition.schema
         rules: dict[str, Rule] = {size: (0, None) for size in schema.input_sizes if size != ANY_RANK}
-        return {size: _closed_rule(size, rule) for size, rule in {**rules, **schema.limits.dims}.items()}
+        shapes = [schema.shape_of(name) for name in schema.inputs]
+        rules |= schema.limits.dims
+        return {size: _closed_rule(rule, default_top(size, shapes)) for size, rule in rules.items()}
 
     def ranks(self) -> tuple[int, int]:
         low, high = self.definition.schema.limits.ranks or DEFAULT_RANKS
@@ -70,6 +71,17 @@ class Declaration:
         static = zip(self.definition.schema.static, self.static, strict=True)
         return {name: value for name, value in static if name in named}
 
+    def caveats(self) -> list[str]:
+        """What a check of this op leaves out."""
+        definition, schema = self.definition, self.definition.schema
+        caveats = []
+        if schema.gradients and schema.cotangents and not definition.has_backward:
+            caveats.append(f"{definition.name} has no backward, so only its values were checked")
+        if self.static and self.static == definition.defaults:
+            listed = ", ".join(f"{name}={value!r}" for name, value in schema.static.items())
+            caveats.append(f"a check of {definition.name} tried only {listed}; for others, pass a functools.partial")
+        return caveats
+
     def constants(self, names: Sequence[str]) -> list[str]:
         """Which of the check's inputs are declared to have no gradient?"""
         schema = self.definition.schema
@@ -79,10 +91,10 @@ class Declaration:
         return [partial(_require_elementwise, self.definition.name, reference)] if self.definition.elementwise else []
 
 
-def _closed_rule(size: str, rule: Rule) -> Any:
+def _closed_rule(rule: Rule, reach: int) -> Any:
     def closed(choice: Choice) -> Choice:
         if isinstance(choice, tuple) and choice[1] is None:
-            return choice[0], choice[0] + (_OPEN_ANY_RANK if size == ANY_RANK else _OPEN_AXIS)
+            return choice[0], choice[0] + reach
         return choice
 
     if callable(rule):

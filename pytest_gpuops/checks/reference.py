@@ -55,9 +55,11 @@ class Oracle:
         try:
             outputs = self._evaluate(self.point)
         except Exception as error:
+            advice = " Without framework=, it gets NumPy arrays." if "numpy.ndarray" in str(error) else ""
             raise BadReference(
                 f"The reference raised {type(error).__name__}: {error}\n"
                 "This is a mistake in the test, not in the kernel: mend the reference, or narrow inputs and dims."
+                + advice
             ) from error
         if not outputs or not all(is_float(output.dtype) or is_integer(output.dtype) for output in outputs):
             found = ", ".join(repr(output.item()) if output.shape == () else str(output.dtype) for output in outputs)

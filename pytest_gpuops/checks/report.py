@@ -50,10 +50,10 @@ def not_finite(label: str, got: Array, expected: float, bad: Array) -> str:
 
 
 def wrong_in_sum(label: str, got: float, expected: float, allowed: float) -> str:
-    explained = allowed / abs(got - expected)
     return (
         f"{label} is wrong as a whole, though no element that was sampled is clearly so.\n"
-        f"Its weighted sum is {_relative(got, expected)}; rounding explains {explained:.0%} of that."
+        f"Its weighted sum is {_relative(got, expected)}: "
+        f"off by {abs(got - expected):.3g}, allowed error {allowed:.3g}."
     )
 
 

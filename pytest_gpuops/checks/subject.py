@@ -97,7 +97,14 @@ class KernelSubject:
         uploaded = {
             name: self._device.array(value) for name, value in arguments.items() if isinstance(value, np.ndarray)
         }
-        returned = function(*{**arguments, **uploaded}.values())
+        try:
+            returned = function(*{**arguments, **uploaded}.values())
+        except (TypeError, AttributeError) as error:
+            if DeviceArray.__name__ in str(error):
+                error.add_note(
+                    'For a function of a framework\'s tensors, pass framework="torch", "jax" or "tensorflow".'
+                )
+            raise
         for name, array in uploaded.items():
             if _declared_name(name) not in self._in_place:
                 require_unchanged(role, name, arguments[name], array.numpy())

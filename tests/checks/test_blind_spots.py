@@ -1,5 +1,7 @@
 """Places where a comparison is easily skipped or too wide: masks, overflow, ties of rounding, degenerate sizes."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from scipy import special
@@ -156,3 +158,17 @@ def test_normalising_one_element_may_leave_a_rounding_of_its_scaled_mean(check):
     check(fused, reference=reference, inputs=BOUNDED)
     with pytest.raises(CheckFailure, match=r"\[value\]"):
         check(lambda x: fused(x) + np.float32(0.01) * (x.shape[1] == 1), reference=reference, inputs=BOUNDED)
+
+
+@pytest.mark.parametrize("short_by", [0, 1])
+def test_a_long_rows_statistics_count_in_its_gradient(check, short_by):
+    def scale(x):
+        return 1 / np.sqrt((x * x).mean(-1, keepdims=True) + 1)
+
+    def backward(x, g):
+        return scale(x) * g - x * scale(x) ** 3 * (g * x).sum(-1, keepdims=True) / (x.shape[-1] - short_by)
+
+    # Values of both signs, since one-signed ones make the term large under any cotangent.
+    inputs = {"x": lambda n, rng: rng.uniform(-9, 9, (2, n)).astype(np.float32)}
+    with pytest.raises(CheckFailure, match=r"\[gradient\]") if short_by else nullcontext():
+        check(lambda x: x * scale(x), backward, inputs=inputs, n={1025})

@@ -160,3 +160,8 @@ def test_an_unknown_size_in_a_bound_is_refused():
 def test_a_strategy_that_gives_nothing_is_refused():
     with pytest.raises(ValueError, match="gives no value"):
         examples({"x": tensor("3"), "axis": st.nothing()})
+
+
+@pytest.mark.parametrize(("shape", "top"), [("...", 2**20 + 7), ("... 4", 2**20 + 7), ("... d", 4096)])
+def test_any_rank_beside_a_named_axis_counts_as_one_more_axis(shape, top):
+    assert Planner(Domain({"x": tensor(shape), "table": tensor("k")}, None, (0, 4)), 2**25).tops["..."] == top

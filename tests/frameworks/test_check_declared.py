@@ -147,3 +147,13 @@ def test_mistakes_in_the_test_are_not_failures_of_the_op(check_op, make_double):
         check_op(np.abs, np.abs)
     with pytest.raises(TypeError, match="Name one in framework="):
         check_op(make_double(), transforms=True)
+
+
+def test_what_a_check_of_an_op_leaves_out_is_noted(check_op, make_double):
+    op = make_double(static={"mode": 1})
+    ledger.drain()
+    check_op(op)
+    assert ledger.drain()["notes"] == [
+        "double has no backward, so only its values were checked",
+        "a check of double tried only mode=1; for others, pass a functools.partial",
+    ]
