@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+# pytester forgets what an inner run imports, and compiled modules cannot be imported twice.
+import pytest_gpuops.devices.emulated
+import pytest_gpuops.plugin.checking  # noqa: F401
+
 TEST_FILE = """
 import numpy as np
 from hypothesis import strategies as st

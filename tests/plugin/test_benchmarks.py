@@ -1,4 +1,5 @@
 import json
+from importlib.util import find_spec
 
 import pytest
 
@@ -45,8 +46,9 @@ def run(pytester, device_option, monkeypatch):
     return lambda *options: pytester.runpytest_subprocess(device_option, "--benchmark-max-time=0.01", *options)
 
 
+# Not imported: pygal replaces Python's finder of packages' metadata, and pytester would then remove the replacement.
+@pytest.mark.skipif(not find_spec("pygal"), reason="histograms need the benchmark extra")
 def test_figures_reach_the_table_the_json_the_histogram_and_the_plot(run, pytester, device):
-    pytest.importorskip("pygal", reason="histograms need the benchmark extra")
     options = ["--benchmark-json=out.json", "--benchmark-histogram=bars", "--gpuops-plot=plots/out.svg"]
     result = run("--benchmark-only", "-Werror::pytest.PytestWarning", *options)
     result.assert_outcomes(passed=2, skipped=1, warnings=0)
