@@ -4,12 +4,14 @@ pytest loads this package in every suite, and each module adds to that start. So
 loaded only when it does, and none imports anything heavy until a fixture is used.
 """
 
+import sys
 from collections.abc import Generator
 
 import pytest
 
 from . import options
 from .fixtures import (
+    _gpuops_needs_pytest_benchmark,
     autotune,
     benchmark_op,
     check_op,
@@ -19,10 +21,10 @@ from .fixtures import (
     pytest_runtest_makereport,
     pytest_runtest_setup,
 )
-from .options import pytest_addoption, pytest_load_initial_conftests
-from .summary import Summary
+from .options import DEVICES_MODULE, pytest_addoption, pytest_load_initial_conftests
 
 __all__ = [
+    "_gpuops_needs_pytest_benchmark",
     "autotune",
     "benchmark_op",
     "check_op",
@@ -39,7 +41,7 @@ __all__ = [
 # Before xdist asks how many workers to start.
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    if options.asked_for_gpu(config) or options.device_name(config) != "emulator":
+    if options.may_use_gpu(config):
         from . import cards, isolation
 
         for part in (cards, isolation):
@@ -49,8 +51,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 
 def pytest_configure(config: pytest.Config) -> None:
     options.apply(config)
-    config.pluginmanager.register(Summary(), "gpuops-summary")
-    if hasattr(config.option, "benchmark_storage"):
-        from .benchmarks import Benchmarks
+    # Otherwise reporting starts with the first test that uses a device.
+    hears_other_processes = options.may_use_gpu(config) or config.getoption("dist", "no") != "no"
+    is_asked_for = config.getoption("gpuops_plot") or config.getoption("benchmark_compare", None)
+    if hears_other_processes or is_asked_for or DEVICES_MODULE in sys.modules:
+        from .summary import start_reporting
 
-        config.pluginmanager.register(Benchmarks(), "gpuops-benchmarks")
+        start_reporting(config).ignore_earlier_launches()

@@ -1,4 +1,4 @@
-"""The `benchmark_op` fixture, which puts its figures into pytest-benchmark's, and their table and plot."""
+"""Puts the figures of `benchmark_op` into pytest-benchmark's, and shows their table and plot."""
 
 import copy
 import warnings
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import ledger
-from .options import why_times_mislead
+from .process import why_times_mislead
 
 if TYPE_CHECKING:
     from ..devices import Device
@@ -28,12 +28,7 @@ class Benchmarks:
         self._saved_devices: defaultdict[str, set[str]] = defaultdict(set)
         self._comparisons: list[tuple[str, str, list[dict[str, Any]]]] = []
 
-    # Naming `benchmark` here is what makes --benchmark-only and --benchmark-skip see the test.
-    @pytest.fixture
-    def benchmark_op(
-        self, request: pytest.FixtureRequest, gpuops_device: "Device", benchmark: Any
-    ) -> "Iterator[BenchmarkOp]":
-        """Verify and time variants of an op against baselines, on the device."""
+    def fixture(self, request: pytest.FixtureRequest, device: "Device", benchmark: Any) -> "Iterator[BenchmarkOp]":
         from ..timing.clock import Effort
         from ..timing.comparison import BenchmarkOp
 
@@ -51,7 +46,7 @@ class Benchmarks:
 
         if obstacle := why_times_mislead(request.config):
             ledger.note(f"benchmarks were verified but not timed, since {obstacle}")
-        yield BenchmarkOp(gpuops_device, effort if benchmark.enabled and not obstacle else None, publish)
+        yield BenchmarkOp(device, effort if benchmark.enabled and not obstacle else None, publish)
         benchmark.skipped = True  # Only its copies are used, and it would warn of that.
 
     @pytest.hookimpl(optionalhook=True)

@@ -1,17 +1,19 @@
 """The fixtures. Each loads its code when a test first asks for it."""
 
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .options import INSTALL_BENCHMARKS, MARKER
+from .options import DEVICES_MODULE, INSTALL_BENCHMARKS, MARKER
 
 if TYPE_CHECKING:
     from ..checks.entry import CheckOp
     from ..devices import Device, Kernels
+    from ..timing.comparison import BenchmarkOp
     from ..timing.tuner import Autotune
 
 _TEST_FOLDER = pytest.StashKey[Path]()
@@ -23,6 +25,17 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         from .requirements import skip_if_unmet
 
         skip_if_unmet(item)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    if DEVICES_MODULE in sys.modules:  # A test may also call an op with none of our fixtures.
+        from .failures import annotate
+        from .summary import start_reporting
+
+        start_reporting(item.config)
+        if call.excinfo:
+            annotate(item, call.excinfo.value)
 
 
 @pytest.fixture(scope="session")
@@ -37,15 +50,6 @@ def gpuops_device(pytestconfig: pytest.Config) -> "Device":
 def device(gpuops_device: "Device") -> "Device":
     """The device that runs kernels: the GPU under --gpu, otherwise the emulator."""
     return gpuops_device
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
-    """A suite's own `device` silently replaces ours."""
-    if call.excinfo and isinstance(error := call.excinfo.value, AttributeError):
-        given = getattr(item, "funcargs", None) or {}
-        if "device" in given and error.obj is given["device"] is not given.get("gpuops_device", error.obj):
-            error.add_note("This `device` is the suite's own fixture. That of pytest-gpuops is also `gpuops_device`.")
 
 
 # Session scope lets fixtures of any scope use it, and keeps Hypothesis's health check quiet.
@@ -81,10 +85,19 @@ def autotune(request: pytest.FixtureRequest, gpuops_device: "Device") -> "Autotu
     return autotune_for(request, gpuops_device)
 
 
-# Where pytest-benchmark is loaded, the real one in benchmarks.py replaces this.
 @pytest.fixture
-def benchmark_op() -> None:
-    """Needs pytest-benchmark."""
-    pytest.fail(
-        f"benchmark_op needs pytest-benchmark, which is missing or disabled. {INSTALL_BENCHMARKS}", pytrace=False
-    )
+def _gpuops_needs_pytest_benchmark(pytestconfig: pytest.Config) -> None:
+    if not hasattr(pytestconfig.option, "benchmark_storage"):
+        message = f"benchmark_op needs pytest-benchmark, which is missing or disabled. {INSTALL_BENCHMARKS}"
+        pytest.fail(message, pytrace=False)
+
+
+# Naming `benchmark` here is what makes --benchmark-only and --benchmark-skip see the test.
+@pytest.fixture
+def benchmark_op(
+    request: pytest.FixtureRequest, _gpuops_needs_pytest_benchmark: None, gpuops_device: "Device", benchmark: Any
+) -> "Iterator[BenchmarkOp]":
+    """Verify and time variants of an op against baselines, on the device."""
+    from .summary import start_reporting
+
+    yield from start_reporting(request.config).benchmarks.fixture(request, gpuops_device, benchmark)

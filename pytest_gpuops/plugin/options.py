@@ -10,11 +10,11 @@ from typing import Any
 
 import pytest
 
-from .process import is_worker
-
 _GPU_FLAG_OWNER = pytest.StashKey[str]()
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 INSTALL_BENCHMARKS = "Install pytest-gpuops with its `benchmark` extra."
+# Until something imports this, no kernel can have run.
+DEVICES_MODULE = "pytest_gpuops.devices.registry"
 MARKER = "gpuops_requires"
 MARKER_USAGE = f"{MARKER}(gpu=True, compute_capability=(9, 0), memory=16 * 2**30)"
 
@@ -172,9 +172,5 @@ def asked_for_gpu(config: pytest.Config) -> bool:
     return bool(by_flag) or config.getoption("gpuops_device") not in (None, "emulator")
 
 
-def why_times_mislead(config: pytest.Config) -> str | None:
-    if is_worker(config):
-        return "xdist's workers disturb each other"
-    if config.getoption("gpuops_debug") or sanitizer_tool(config):
-        return "--gpuops-debug and --gpuops-sanitize slow kernels down"
-    return None
+def may_use_gpu(config: pytest.Config) -> bool:
+    return asked_for_gpu(config) or device_name(config) != "emulator"

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import ledger
+from .benchmarks import Benchmarks
 from .process import open_devices
 
 if TYPE_CHECKING:
     from ..devices import Device
 
 _MAX_NOTES_SHOWN = 10
+_PLUGIN_NAME = "gpuops-summary"
 
 
 def _describe(device: "Device") -> str:
@@ -32,21 +34,10 @@ def _counted(amount: float, plural: str) -> str:
     return f"{amount:,.0f} {singular if amount == 1 else plural}"
 
 
-def _record_for_junit(item: pytest.Item, failure: BaseException) -> None:
-    from ..errors import CheckFailure
-
-    if not isinstance(failure, CheckFailure):
-        return
-    item.user_properties.append(("gpuops_kind", failure.kind))
-    if failure.sizes:
-        item.user_properties.append(
-            ("gpuops_sizes", ", ".join(f"{name}={size}" for name, size in failure.sizes.items()))
-        )
-
-
 class Summary:
     def __init__(self) -> None:
-        self._launches_reported = {device: device.launches for device in open_devices()}
+        self._launches_reported: dict[Device, int] = {}
+        self.benchmarks = Benchmarks()
         self._device_of_test: Device | None = None
         self._tests: Counter[str] = Counter()
         self._launches: Counter[str] = Counter()
@@ -54,12 +45,11 @@ class Summary:
         self._notes: Counter[str] = Counter()
         self._first_noted_in: dict[str, str] = {}
 
+    def ignore_earlier_launches(self) -> None:
+        self._launches_reported = {device: device.launches for device in open_devices()}
+
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if call.excinfo:
-            _record_for_junit(item, call.excinfo.value)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if report.when == "call" and not report.skipped:
             self._device_of_test = (getattr(item, "funcargs", None) or {}).get("gpuops_device")
@@ -116,3 +106,13 @@ class Summary:
             terminalreporter.line(f"note: {note} ({self._first_noted_in[note]}{others})", yellow=True)
         if len(shown) < len(self._notes):
             terminalreporter.line(f"{len(self._notes) - len(shown)} more notes; use -v to see them", yellow=True)
+
+
+def start_reporting(config: pytest.Config) -> Summary:
+    """Does nothing if it has started."""
+    summary: Summary | None = config.pluginmanager.get_plugin(_PLUGIN_NAME)
+    if summary is None:
+        summary = Summary()
+        config.pluginmanager.register(summary, _PLUGIN_NAME)
+        config.pluginmanager.register(summary.benchmarks, "gpuops-benchmarks")
+    return summary

@@ -8,7 +8,7 @@ from .. import ledger
 from ..devices import Device
 from ..timing.tuner import Autotune
 from .building import build_defaults
-from .options import why_times_mislead
+from .process import why_times_mislead
 
 
 def autotune_for(request: pytest.FixtureRequest, device: Device) -> Autotune:

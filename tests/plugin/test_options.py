@@ -69,11 +69,24 @@ def test_an_unrelated_suite_sees_nothing_of_us(pytester):
 
         def test_light():
             assert not {"numpy", "cuda", "cupy", "llvmlite", "torch", "jax", "tensorflow"} & set(sys.modules)
+            assert len([name for name in sys.modules if name.startswith("pytest_gpuops")]) == 4  # Each slows the start.
         """
     )
     result = pytester.runpytest_subprocess("-q", "--disable-plugin-autoload", "-p", "gpuops")
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*gpuops*")
+
+
+def test_an_op_called_with_none_of_our_fixtures_is_in_the_summary(pytester):
+    pytester.makepyfile(
+        """
+        def test_alone():
+            from pytest_gpuops.devices import get_device
+
+            get_device("emulator").load_kernels(source="__global__ void nothing() {}")["nothing"].launch(1, 1)
+        """
+    )
+    pytester.runpytest_subprocess().stdout.fnmatch_lines(["1 test on the PTX emulator (CPU): 1 launch"])
 
 
 def test_our_fixtures_work_beside_a_suites_own_device(pytester):
