@@ -2,7 +2,8 @@
 
 python benchmarks/startup.py
 
-It is measured as users have it: installed from a wheel, beside whatever other plugins this environment has.
+It is measured as users have it: installed from a wheel, beside whatever other plugins this environment has. pytest
+reads the list of each plugin's files even if that plugin is switched off, so that share is shown apart.
 """
 
 import os
@@ -13,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROUNDS = 61
+ROUNDS = 101
 # pytest's own import is left out, since it is the same either way and only adds noise.
 RUN = """
 import sys, time, pytest
@@ -42,7 +43,12 @@ if __name__ == "__main__":
         site, suite = install(Path(folder)), Path(folder, "suite")
         suite.mkdir()
         (suite / "test_unrelated.py").write_text("def test_nothing(): pass")
-        pairs = [(seconds(suite, "-p", "no:gpuops"), seconds(suite, PYTHONPATH=site)) for _ in range(ROUNDS)]
-    without = statistics.median(first for first, _ in pairs)
-    added = statistics.median(second - first for first, second in pairs)
-    print(f"a run of one test: {1e3 * without:.1f} ms of CPU; the plugin adds {1e3 * added:.1f} ms")
+        off = ("-p", "no:gpuops")
+        rounds = [
+            (seconds(suite, *off), seconds(suite, *off, PYTHONPATH=site), seconds(suite, PYTHONPATH=site))
+            for _ in range(ROUNDS)
+        ]
+    print(f"a run of one test: {1e3 * statistics.median(times[0] for times in rounds):.1f} ms of CPU")
+    for label, before, after in (("pytest reading the wheel's list", 0, 1), ("the plugin", 1, 2), ("both", 0, 2)):
+        added = statistics.median(times[after] - times[before] for times in rounds)
+        print(f"added by {label}: {1e3 * added:.1f} ms")
