@@ -254,7 +254,8 @@ class GradientCheck:
         ((name, move),) = probe.direction.items()
         label, got = report.gradient_label(name), judge.got[name]
         expected, allowed, seen = np.zeros(got.shape), np.zeros(got.shape), np.zeros(got.shape, bool)
-        count = min(got.size, _ELEMENTS_IN_REPORT, max(2**19 // got.size, 2))
+        # Each element takes some forty calls of the reference, so a larger array gets fewer.
+        count = min(got.size, max(_ELEMENTS_IN_REPORT**2 // got.size, 2))
         positions = {*np.linspace(0, got.size - 1, count).round().astype(int).tolist(), _bisect(judge, name, move)}
         for position in positions:
             if step := self._differences.steps[name].flat[position]:
