@@ -138,6 +138,7 @@ CASES = {
     terms.rounded_framework_operations: in_torch(lambda torch, x: x.exp() - 1, "bfloat16", gradients=False),
     terms.float32_reference: simulated("gelu-with-a-compiled-reference", "negative", n=50),
     terms.nearby_conditioning: simulated("divergence-by-logsumexp", "tiny", rows=5, cols=2),
+    terms.cancelled_sums: simulated("divergence-by-logsumexp", "tiny", rows=1, cols=4000),
     terms.float32_arguments: simulated("decay-with-a-scalar", "ordinary", n=9),
     terms.expanded_integers: simulated("dequantise-expanded", "near_high", n=9),
     terms.one_element_normalised: simulated("layernorm-by-fma", "ordinary", rows=5, cols=1),

@@ -214,6 +214,20 @@ def nearby_conditioning(op: Profile, rng: Generator) -> Iterator[Errors]:
                 ]
 
 
+def cancelled_sums(op: Profile, rng: Generator) -> Iterator[Errors]:
+    """KL divergence of nearly equal rows, where the logs of two long sums cancel and leave only those sums' errors.
+
+    It applies only to an output that the reference itself turns to noise in float32.
+    """
+    if op.summands > 1 and (usual := op.oracle.at(op.oracle.ordinary(rng))):
+        single, left_range = _in_float32(op, op.oracle.point)
+        for losses in op.changes(None if left_range else single):
+            yield [
+                op.relative_error * min(peak(output), 1) if peak(loss) > _RUINED * peak(magnitudes) else 0.0
+                for loss, magnitudes, output in zip(losses, op.magnitudes, usual, strict=True)
+            ]
+
+
 def float32_arguments(op: Profile, rng: Generator) -> Iterator[Errors]:
     """Ops with a scalar, such as Adam's `1 - beta`: a Python float reaches most kernels as a float32."""
     arguments = op.oracle.example.arguments
@@ -330,6 +344,7 @@ MEASURED: tuple[Term, ...] = (
     rounded_framework_operations,
     float32_reference,
     nearby_conditioning,
+    cancelled_sums,
     float32_arguments,
     expanded_integers,
     one_element_normalised,
