@@ -23,7 +23,12 @@ _DEFAULT_MEGABYTES = 256
 # The folder is the user's choice, so files with any other name are never touched.
 _OUR_FILE = re.compile(r"[0-9a-f]{64}(\.\w+\.partial)?")
 _ABANDONED_AFTER_SECONDS = 3600
+# Listing a large cache takes longer than most builds, so a process lists it again only after writing this share of the
+# limit, or when its own writes may have filled it.
+_UNLISTED_SHARE = 1 / 32
 _unwritable: set[Path] = set()
+# For each folder and limit: how many more bytes may be written before the next listing.
+_room: dict[tuple[Path, int], float] = {}
 
 
 class Entry(NamedTuple):
@@ -113,8 +118,10 @@ def write(key: Key, content: bytes) -> None:
                 "Set GPUOPS_CACHE_DIR to a writable folder.",
                 stacklevel=1,
             )
-    else:
-        _shrink_to(limit)
+        return
+    _room[folder, limit] = _room.get((folder, limit), 0) - _HEADER_SIZE - len(content)
+    if _room[folder, limit] < 0:
+        _room[folder, limit] = min(limit - _shrink_to(limit), _UNLISTED_SHARE * limit)
 
 
 def entries() -> list[Entry]:
@@ -150,7 +157,8 @@ def _write_whole(path: Path, data: bytes) -> None:
         partial.write_bytes(data)
 
 
-def _shrink_to(limit: int) -> None:
+def _shrink_to(limit: int) -> int:
+    """Return the size of what is left."""
     stored = entries()
     total = sum(entry.size for entry in stored)
     for entry in stored:
@@ -159,3 +167,4 @@ def _shrink_to(limit: int) -> None:
             total -= entry.size
             with suppress(OSError):
                 os.unlink(entry.path)
+    return total

@@ -6,7 +6,7 @@ how many instructions it ran. Outside a check every function here does nothing, 
 The state is a module global, not a context variable, because frameworks run an op's callbacks on threads of their own.
 """
 
-import random
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -85,7 +85,7 @@ def next_seed() -> int | None:
     if _current is None:
         return None
     _current.seeds_given += 1
-    return random.Random(f"{_current.seed} {_current.seeds_given}").getrandbits(32)
+    return int.from_bytes(hashlib.sha256(f"{_current.seed} {_current.seeds_given}".encode()).digest()[:4])
 
 
 def will_use_variable(key: Hashable, read: Callable[[], Any], write: Callable[[Any], None]) -> None:

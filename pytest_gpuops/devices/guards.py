@@ -6,23 +6,28 @@ A guard band is a run of known words on either side of an array. A write past th
 import ctypes
 import mmap
 from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ..errors import CheckFailure
-from ..spec.formats import Array, differing_bits
+from ..spec.formats import Array, differing_bits, same_bits
 from . import poison
 from .backend import ALIGNMENT, Bytes, aligned_bytes
 
 _VARIANTS = 31
 _HOST_BAND_BYTES = 2**14
 _FENCE_BYTES = 2**24
+_LARGEST_SPARE, _SPARE_SIZES = 2**18, 32
+_spare_pages: dict[int, list[Bytes]] = {}
 _libc = ctypes.CDLL(None)
 
 Word = np.unsignedinteger[Any]
 
 
+@lru_cache(maxsize=1024)
 def guard_word(dtype: np.dtype[Any], number: int) -> Word:
     """A NaN, so that a read past the end spoils the result.
 
@@ -34,11 +39,16 @@ def guard_word(dtype: np.dtype[Any], number: int) -> Word:
     return word.dtype.type(int(word) ^ variant)
 
 
+@lru_cache(maxsize=64)
+def _band(word: bytes, nbytes: int) -> bytes:
+    return word * (nbytes // len(word))
+
+
 def overrun(read: Callable[[int, int], Bytes], nbytes: int, band_bytes: int, word: Word, name: str) -> str | None:
     """Say where the bands have changed, if they have. `read` takes a range of bytes, counted from the array's start."""
     for start, side in ((nbytes, "past the end"), (-band_bytes, "before the start")):
-        damaged = start + word.itemsize * np.flatnonzero(read(start, start + band_bytes).view(word.dtype) != word)
-        if damaged.size:
+        if (band := read(start, start + band_bytes)).tobytes() != _band(word.tobytes(), band_bytes):
+            damaged = start + word.itemsize * np.flatnonzero(band.view(word.dtype) != word)
             last = damaged[-1] + word.itemsize - 1
             return f"wrote {side} of {name}, which has {nbytes} bytes: bytes {damaged[0]} to {last} changed"
     return None
@@ -47,8 +57,7 @@ def overrun(read: Callable[[int, int], Bytes], nbytes: int, band_bytes: int, wor
 def require_unchanged(culprit: str, name: str, before: Array, after: Array, advice: str) -> None:
     """Compare the bits, so that a NaN equals itself and -0.0 differs from 0.0."""
     __tracebackhide__ = True
-    changed = differing_bits(before, after)
-    if changed.any():
+    if not same_bits(before, after) and (changed := differing_bits(before, after)).any():
         first, last = (tuple(place.tolist()) for place in np.argwhere(changed)[[0, -1]])
         share = "its one element" if changed.size == 1 else f"{changed.sum():,} of {changed.size:,} elements"
         raise CheckFailure(
@@ -59,13 +68,15 @@ def require_unchanged(culprit: str, name: str, before: Array, after: Array, advi
         )
 
 
-def _fenced_bytes(nbytes: int, skew: int) -> Bytes:
+def _fenced_pages(nbytes: int) -> Bytes:
     """Between closed pages, so that a loop which runs off the end segfaults before it overwrites Python's heap."""
-    inside = -(-(skew + nbytes) // mmap.PAGESIZE) * mmap.PAGESIZE
+    inside = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    with suppress(KeyError, IndexError):
+        return _spare_pages[inside].pop()
     whole = np.frombuffer(mmap.mmap(-1, inside + 2 * _FENCE_BYTES, flags=mmap.MAP_PRIVATE), np.uint8)
     for start in (0, _FENCE_BYTES + inside):
         _libc.mprotect(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(_FENCE_BYTES), 0)
-    return whole[_FENCE_BYTES + skew :][:nbytes]
+    return whole[_FENCE_BYTES:][:inside]
 
 
 class GuardedCopy:
@@ -86,9 +97,9 @@ class GuardedCopy:
         fenced: bool = False,
     ) -> None:
         self._word = guard_word(original.dtype if band_dtype is None else band_dtype, number)
-        self._padded = (_fenced_bytes if fenced else aligned_bytes)(
-            original.nbytes + 2 * _HOST_BAND_BYTES, address % ALIGNMENT
-        )
+        nbytes, skew = original.nbytes + 2 * _HOST_BAND_BYTES, address % ALIGNMENT
+        self._pages = _fenced_pages(skew + nbytes) if fenced else None
+        self._padded = aligned_bytes(nbytes, skew) if self._pages is None else self._pages[skew:][:nbytes]
         self._bytes = self._padded[_HOST_BAND_BYTES:][: original.nbytes]
         self.array = self._bytes.view(original.dtype).reshape(original.shape)
         for band in (self._padded[:_HOST_BAND_BYTES], self._padded[-_HOST_BAND_BYTES:]):
@@ -110,6 +121,14 @@ class GuardedCopy:
             return None
         mask = poison.intact(self._bytes, self.array.dtype)
         return mask.reshape(self.array.shape) if mask.any() else None
+
+    def release(self) -> None:
+        """Let a later copy have the pages, since mapping new ones costs more than most kernels do."""
+        if self._pages is not None and self._pages.size <= _LARGEST_SPARE:
+            if self._pages.size not in _spare_pages and len(_spare_pages) >= _SPARE_SIZES:
+                _spare_pages.clear()
+            _spare_pages.setdefault(self._pages.size, []).append(self._pages)
+        self._pages = None
 
     def _read(self, start: int, stop: int) -> Bytes:
         return self._padded[_HOST_BAND_BYTES + start : _HOST_BAND_BYTES + stop]

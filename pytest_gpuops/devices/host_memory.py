@@ -67,6 +67,7 @@ class _Copy:
             require_unchanged(culprit, arguments[0].label, before, after, "It is const.")
         else:
             self.region.write(self._copy.array)
+        self._copy.release()
 
 
 def address_in_place(array: NDArray[Any] | DeviceArray) -> int:

@@ -1,5 +1,6 @@
 """What the checks need to know about number formats."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeGuard
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
+
+# Below this many elements, copying an array costs less than NumPy's overhead for a few calls.
+_SHORT = 2**13
 
 
 @dataclass(frozen=True)
@@ -77,8 +81,11 @@ def finite_magnitudes(values: Array) -> Array:
 
 def peak(values: Array) -> float:
     """The largest finite magnitude, or zero."""
-    largest = max(float(values.max()), -float(values.min())) if values.size else 0.0
-    return largest if np.isfinite(largest) else float(finite_magnitudes(values).max())
+    if values.size < _SHORT and values.dtype.kind == "f":
+        largest = float(np.abs(values).max()) if values.size else 0.0
+    else:
+        largest = max(float(values.max()), -float(values.min())) if values.size else 0.0
+    return largest if math.isfinite(largest) else float(finite_magnitudes(values).max())
 
 
 def norm(values: Array) -> float:
@@ -103,3 +110,9 @@ def differing_bits(first: Array, second: Array) -> Array:
         return as_array(differing_bits(first.real, second.real) | differing_bits(first.imag, second.imag))
     words = np.dtype(f"u{first.dtype.itemsize}")
     return as_array(first.view(words) != second.view(words))
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    return first.tobytes() == second.tobytes() if first.size < _SHORT else not differing_bits(first, second).any()

@@ -5,20 +5,19 @@ drop a result, nor call the op again and believe the second answer. Every call o
 A result is either compared closely with the reference, or confirmed by a second call that must agree with it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..errors import CheckFailure
-from ..spec.formats import Array, differing_bits, distance, float_format, is_float, peak
+from ..spec.formats import Array, differing_bits, distance, float_format, is_float, peak, same_bits
 from . import report
 from .generate.examples import Example
 from .subjects.subject import Result, Subject
 
 Results = Sequence[Result | None]
 
-_REPEATS_FOR_SAME_BITS = 2
 # Two results that differ by less than this share of their largest element may differ by rounding alone.
 _ROUNDING_SHARE = 2.0**-5
 # A sum that cancels to zero is all rounding, so it is measured against the call's other arrays, by this share.
@@ -40,20 +39,32 @@ class Audit:
 
     `judge_values` compares outputs with the reference. It raises `CheckFailure` if they are wrong, and returns False
     if it had to excuse a large error, as it must where the op is ill-conditioned.
+
+    `passed` has the calls of another way to run the op, which passed on this example. A result with the very same bits
+    as one of those needs no more judging.
     """
 
-    def __init__(self, subject: Subject, example: Example, judge_values: Callable[[Sequence[Result]], bool]) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        example: Example,
+        judge_values: Callable[[Sequence[Result]], bool],
+        passed: "Audit | None" = None,
+    ) -> None:
         self._subject = subject
         self._example = example.for_op
         self._judge_values = judge_values
-        self._accepted: list[Sequence[Result]] = []
+        self._accepted: list[Sequence[Result]] = [*passed._accepted] if passed else []
+        self._passed_calls = passed._backward_calls if passed else []
         self._backward_calls: list[_BackwardCall] = []
 
-    def forward(self, *, same_bits: bool) -> list[Result]:
+    def forward(self, *, repeatable: bool) -> list[Result]:
         __tracebackhide__ = True
         outputs = self._subject.run(self._example)
+        if self._is_accepted(outputs):
+            return outputs
         is_judged = self._judge_values(outputs)
-        if same_bits:
+        if repeatable:
             _require_same_bits(_output_labels(outputs), outputs, lambda: self._subject.run(self._example))
         elif not is_judged:
             _require_agreement(_output_labels(outputs), outputs, lambda: self._subject.run(self._example))
@@ -63,23 +74,38 @@ class Audit:
     def backward(self, cotangents: Sequence[Array]) -> list[Result | None]:
         """One gradient for each argument. The same cotangents get the same answer, not a second chance."""
         __tracebackhide__ = True
-        count = len(self._example.arguments)
+        return self._call_with(cotangents).gradients[: len(self._example.arguments)]
+
+    def _call_with(self, cotangents: Sequence[Array]) -> _BackwardCall:
+        __tracebackhide__ = True
         for call in self._backward_calls:
-            if all(map(_have_same_bits, call.cotangents, cotangents)):
-                return call.gradients[:count]
+            if all(map(same_bits, call.cotangents, cotangents)):
+                return call
         self._backward_calls.append(_BackwardCall(cotangents, self._run_backward(cotangents)))
-        return self._backward_calls[-1].gradients[:count]
+        return self._backward_calls[-1]
+
+    def has_the_gradients_that_passed(self, unwanted: Collection[str]) -> bool:
+        """Make the backward calls that `passed` made, for as long as they give the same bits."""
+        __tracebackhide__ = True
+        for known in self._passed_calls:
+            call = self._call_with(known.cotangents)
+            for name, old, new in zip(self._example.arguments, known.gradients, call.gradients, strict=False):
+                if not (old and same_bits(old.values, new.values) if new else not old or name in unwanted):
+                    return False
+            call.is_judged = True
+        return bool(self._passed_calls)
 
     def mark_judged(self, cotangents: Sequence[Array]) -> None:
-        """Record that all the gradients for these cotangents were close to the reference's."""
+        """Record that all the gradients for these cotangents were close to the reference's, or have been confirmed."""
         for call in self._backward_calls:
             # A second-order pass also returns the gradients that it started from, which only a repeat can confirm.
             if len(call.gradients) == len(self._example.arguments):
-                call.is_judged |= all(map(_have_same_bits, call.cotangents, cotangents))
+                call.is_judged |= all(map(same_bits, call.cotangents, cotangents))
 
     def require_same_gradients(self, cotangents: Sequence[Array]) -> None:
         __tracebackhide__ = True
         _require_same_bits(self._gradient_labels, self.backward(cotangents), lambda: self._run_backward(cotangents))
+        self.mark_judged(cotangents)
 
     def confirm_the_rest(self) -> None:
         """Repeat each backward call that the reference could not vouch for."""
@@ -98,10 +124,13 @@ class Audit:
     def _gradient_labels(self) -> list[str]:
         return list(map(report.gradient_label, self._example.arguments))
 
+    def _is_accepted(self, outputs: Sequence[Result]) -> bool:
+        return any(_are_identical(outputs, known) for known in self._accepted)
+
     def _run_backward(self, cotangents: Sequence[Array]) -> list[Result | None]:
         __tracebackhide__ = True
         outputs, gradients = self._subject.vjp(self._example, cotangents)
-        if outputs is not None and not any(_are_identical(outputs, known) for known in self._accepted):
+        if outputs is not None and not self._is_accepted(outputs):
             try:
                 if not self._judge_values(outputs):
                     _require_agreement(
@@ -117,13 +146,9 @@ def _output_labels(outputs: Results) -> list[str]:
     return [report.output_label(place, len(outputs)) for place in range(len(outputs))]
 
 
-def _have_same_bits(first: Array, second: Array) -> bool:
-    return first.shape == second.shape and first.dtype == second.dtype and not differing_bits(first, second).any()
-
-
 def _are_identical(first: Sequence[Result], second: Sequence[Result]) -> bool:
     pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(_have_same_bits(old.values, new.values) for old, new in pairs)
+    return len(first) == len(second) and all(same_bits(old.values, new.values) for old, new in pairs)
 
 
 def _call_again(labels: Sequence[str], first: Results, again: Callable[[], Results]) -> Results:
@@ -134,7 +159,8 @@ def _call_again(labels: Sequence[str], first: Results, again: Callable[[], Resul
         return [f"{result.values.dtype}{list(result.values.shape)}" if result else None for result in results]
 
     second = again()
-    if layout(first) != layout(second):
+    shapes = [[each and (each.values.dtype, each.values.shape) for each in results] for results in (first, second)]
+    if shapes[0] != shapes[1]:
         raise CheckFailure(
             "nondeterministic",
             f"Two runs on the same inputs gave {layout(first)} and {layout(second)} for {', '.join(labels)}.",
@@ -144,10 +170,10 @@ def _call_again(labels: Sequence[str], first: Results, again: Callable[[], Resul
 
 def _require_same_bits(labels: Sequence[str], first: Results, again: Callable[[], Results]) -> None:
     __tracebackhide__ = True
-    for _ in range(_REPEATS_FOR_SAME_BITS):
-        for label, old, new in zip(labels, first, _call_again(labels, first, again), strict=True):
-            if old and new and (changed := differing_bits(old.values, new.values)).any():
-                raise CheckFailure("nondeterministic", report.unrepeatable(label, old.values, new.values, changed))
+    for label, old, new in zip(labels, first, _call_again(labels, first, again), strict=True):
+        if old and new and not same_bits(old.values, new.values):
+            changed = differing_bits(old.values, new.values)
+            raise CheckFailure("nondeterministic", report.unrepeatable(label, old.values, new.values, changed))
 
 
 def _require_agreement(
@@ -157,7 +183,7 @@ def _require_agreement(
     __tracebackhide__ = True
     runs = [first, _call_again(labels, first, again)]
     if all(
-        old is None or new is None or _have_same_bits(old.values, new.values) for old, new in zip(*runs, strict=True)
+        old is None or new is None or same_bits(old.values, new.values) for old, new in zip(*runs, strict=True)
     ):
         return
     arrays = [*(result.values for result in first if result), *cotangents]

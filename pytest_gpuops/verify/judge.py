@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,14 @@ from .pairs import InPairs
 from .reference import BadReference, Oracle, Reference
 from .subjects.subject import Result, Subject
 from .values import ValueCheck
+
+
+class Passed(NamedTuple):
+    """What is known once an example has passed. Other ways to call the op are judged faster with it."""
+
+    form: StandardForm
+    values: ValueCheck
+    audit: Audit
 
 
 @dataclass(frozen=True)
@@ -55,30 +64,38 @@ class Judge:
             raise
         return None
 
-    def _check(self, example: Example) -> None:
+    def _check(self, example: Example, passed: Passed | None = None) -> Passed | None:
+        """Return None if the example had to be left out."""
         __tracebackhide__ = True
-        form = StandardForm(self.outputs, example)
-        try:
-            oracle = Oracle(StandardReference(self.reference, form) if self.outputs else self.reference, example)
-        except BadReference as error:
-            if error.__cause__ is None or not example.is_empty_by_default:
-                raise
-            run_notes.note(
-                'a reference refuses empty arrays, so they were not checked; dims={"...": (1, N)} omits them'
-            )
-            return
+        form = passed.form if passed else StandardForm(self.outputs, example)
+        if (oracle := passed.values.oracle if passed else self._oracle(example, form)) is None:
+            return None
         running_example.count_outputs(sum(output.size for output in oracle.expected))
         subject = self.subject
         if self.outputs:
             subject = StandardSubject(subject, form, oracle, self.tolerance, self.repeatable)
-        judge_values = partial(ValueCheck(oracle, self.tolerance).judge, self.evidence)
-        audit = Audit(InPairs(subject, oracle.is_complex), example, judge_values)
-        outputs = [result.values for result in audit.forward(same_bits=self.repeatable)]
+        values = passed.values if passed else ValueCheck(oracle, self.tolerance)
+        judge_values = partial(values.judge, self.evidence)
+        # Outputs that agree in the standard form may still differ from call to call.
+        known = passed.audit if passed and not self.outputs else None
+        audit = Audit(InPairs(subject, oracle.is_complex), example, judge_values, known)
+        outputs = [result.values for result in audit.forward(repeatable=self.repeatable)]
         if self.derivatives.gradients and self.subject.has_gradient is not False:
             self._check_gradients(audit, oracle, outputs)
         audit.confirm_the_rest()
         if self.derivatives.has_higher and isinstance(self.subject, HasHigherDerivatives):
             self._check_higher(self.subject, oracle, outputs, judge_values)
+        return Passed(form, values, audit)
+
+    def _oracle(self, example: Example, form: StandardForm) -> Oracle | None:
+        __tracebackhide__ = True
+        try:
+            return Oracle(StandardReference(self.reference, form) if self.outputs else self.reference, example)
+        except BadReference as error:
+            if error.__cause__ is None or not example.is_empty_by_default:
+                raise
+        run_notes.note('a reference refuses empty arrays, so they were not checked; dims={"...": (1, N)} omits them')
+        return None
 
     def _constants(self, oracle: Oracle) -> list[str]:
         narrow = [name for name, values in oracle.floats.items() if is_float8(values.dtype)]
@@ -95,6 +112,8 @@ class Judge:
             if any(is_float8(y.dtype) for y in outputs) or not self._can_differentiate(oracle, outputs):
                 return
         try:
+            if audit.has_the_gradients_that_passed(self._constants(oracle)):
+                return
             if self.subject.has_gradient is None and self._can_differentiate(oracle, outputs):
                 # Only a call can show whether a framework's function is differentiable.
                 audit.backward([np.ones_like(output) for output in outputs])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ..interop.arrays import as_list
 from ..spec.formats import Array, DType, distance, is_float, is_integer
 from .generate.examples import Example
 from .pairs import as_complex, as_pairs, in_pairs, is_complex_array
@@ -63,8 +64,7 @@ class NumpyReference:
         self._function = function
 
     def evaluate(self, arguments: Sequence[Any]) -> list[Array]:
-        result = self._function(*arguments)
-        return [np.asarray(output) for output in (result if isinstance(result, tuple | list) else [result])]
+        return list(map(np.asarray, as_list(self._function(*arguments))))
 
     def vjp(self, arguments: Sequence[Any], cotangents: Sequence[Array | None]) -> None:
         return None

@@ -7,7 +7,7 @@ from .. import run_notes
 from ..errors import Abandoned, CheckFailure
 from .derivatives.higher import Derivatives
 from .generate.examples import Example
-from .judge import Judge
+from .judge import Judge, Passed
 from .report import Mismatch
 from .subjects.subject import Subject
 
@@ -44,9 +44,9 @@ class VariantJudge(Judge):
     """Further checks of an example, which raise `CheckFailure`."""
     _progress: _Progress = field(default_factory=_Progress)
 
-    def _check(self, example: Example) -> None:
+    def _check(self, example: Example, passed: Passed | None = None) -> Passed | None:
         __tracebackhide__ = True
-        super()._check(example)
+        passed = super()._check(example, passed)
         for claim in self.claims:
             claim(example)
         for variant in self._due(example):
@@ -63,7 +63,7 @@ class VariantJudge(Judge):
                 outputs=self.outputs,
             )
             try:
-                judge._check(example)
+                judge._check(example, passed)
             except Abandoned:
                 continue
             except Refused as refusal:
@@ -74,6 +74,7 @@ class VariantJudge(Judge):
             except Exception as error:
                 error.add_note(f"{variant.circumstance}. The plain call had passed.")
                 raise
+        return passed
 
     def _due(self, example: Example) -> Sequence[Variant]:
         progress = self._progress

@@ -3,7 +3,8 @@
 import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,9 +24,23 @@ _EXACT_IF_IT_FITS = {"add", "subtract", "multiply", "divide", "square", "sqrt", 
 _EXACT_IF_IT_FITS |= {"fmod", "ldexp", "exp2", "log2", "power"}
 
 
+class _LazyGenerator:
+    """Most terms draw nothing, and seeding a generator costs more than they do."""
+
+    def __init__(self, seed: list[int]) -> None:
+        self._seed = seed
+
+    @cached_property
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng(self._seed)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._generator, name)
+
+
 def stream(seed: int, name: str) -> np.random.Generator:
     """Random numbers for one purpose, so that adding or changing a term leaves the others' draws as they were."""
-    return np.random.default_rng([seed, zlib.crc32(name.encode())])
+    return cast(np.random.Generator, _LazyGenerator([seed, zlib.crc32(name.encode())]))
 
 
 def title(term: Callable[..., object]) -> str:

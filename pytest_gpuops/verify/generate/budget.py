@@ -36,8 +36,7 @@ class Budget:
         self._spent = 0.0
         self._all_weight = self._weight_left = sum(recipe.weight for recipe in recipes)
         # For each example that has run: the logarithms of its sizes, and of its outputs and instructions.
-        self._sizes: list[list[float]] = []
-        self._measured: list[list[float]] = []
+        self._sizes, self._measured = np.empty((0, len(domain.dimensions.names))), np.empty((0, 2))
         self.skipped = 0
 
     def afford(self, recipe: Recipe) -> Recipe | None:
@@ -53,7 +52,7 @@ class Budget:
             too_many = outputs / max(self._planner.max_elements, self._domain.elements(counts))
             return max(too_many, self._work(counts, outputs, instructions) / limit)
 
-        if recipe.stage or not self._sizes or overshoot(recipe.counts) <= 1:
+        if recipe.stage or not len(self._sizes) or overshoot(recipe.counts) <= 1:
             return recipe
         counts = recipe.counts
         for keep in (recipe.focus, None):
@@ -70,10 +69,9 @@ class Budget:
             return
         self._spent += self._work(recipe.counts, record.output_elements, record.instructions)
         if 0 not in recipe.counts.values():
-            self._sizes.append([math.log(size) for size in recipe.counts.values()])
-            self._measured.append(
-                [math.log(max(amount, 1)) for amount in (record.output_elements, record.instructions)]
-            )
+            amounts = record.output_elements, record.instructions
+            self._sizes = np.concatenate([self._sizes, [[math.log(size) for size in recipe.counts.values()]]])
+            self._measured = np.concatenate([self._measured, [[math.log(max(amount, 1)) for amount in amounts]]])
 
     def _work(self, counts: Counts, outputs: float, instructions: float) -> float:
         """The plan has already paid for as many outputs as there are inputs."""
@@ -81,13 +79,12 @@ class Budget:
 
     def _predict(self, counts: Counts) -> tuple[float, float]:
         """Outputs and instructions, each fitted as a product of powers of the sizes. Nearby examples count most."""
-        offsets = np.array(self._sizes).reshape(len(self._sizes), -1) - np.log(np.maximum(list(counts.values()), 1))
+        offsets = self._sizes - [math.log(max(size, 1)) for size in counts.values()]
         weights = (1 + (offsets**2).sum(axis=1, keepdims=True)) ** -2
         weights /= weights.max()
         terms = np.hstack([np.ones_like(weights), offsets]) * weights
         pull = _PULL_TOWARD_LINEAR * np.eye(1 + len(counts))[1:]
-        measured = np.array(self._measured)
-        wanted = np.vstack([measured * weights, np.outer(pull.sum(axis=1), measured.any(axis=0))])
+        wanted = np.vstack([self._measured * weights, np.outer(pull.sum(axis=1), self._measured.any(axis=0))])
         fitted = np.linalg.lstsq(np.vstack([terms, pull]), wanted, rcond=None)[0]
         # Rounded, so that the last bits of the fit, which differ between machines, decide nothing.
         outputs, instructions = np.exp(np.minimum(fitted[0], 100)).round()

@@ -7,7 +7,7 @@ from ... import run_notes
 from ...devices import Device, DeviceArray
 from ...devices.guards import require_unchanged
 from ...op.definition import Stage
-from ...op.plan import Job, Plan
+from ...op.plan import job_for, plan_for
 from ...op.runners import HOST, CpuRunner, Runner, device_runner, runner_at
 from ...op.schema import Spec
 from ..variants import Variant
@@ -89,8 +89,8 @@ class _Calls:
         """Return `arrays` with those that the stage writes."""
         __tracebackhide__ = True
         definition, device = self.declaration.definition, self.runner.device
-        inputs = [Spec(arrays[name].shape, arrays[name].dtype) for name in definition.schema.inputs]
-        job = Job(Plan(definition, inputs, self.declaration.static), stage, self.runner)
+        inputs = tuple(Spec(arrays[name].shape, arrays[name].dtype) for name in definition.schema.inputs)
+        job = job_for(plan_for(definition, inputs, self.declaration.static), stage, self.runner)
         # A caller's arrays may be unaligned, but those that a framework allocates for us never are.
         with device.checking(offset=0):
             made = [device.empty(*spec) for spec in job.made]

@@ -5,12 +5,14 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ...devices import Device, DeviceArray, guards
 from ...errors import CheckFailure
+from ...interop.arrays import as_list
 from ...interop.triton import launches_checked
 from ...spec.formats import Array, is_complex, is_float, is_integer
 from .. import report
@@ -77,6 +79,7 @@ class KernelSubject:
         self._forward = forward
         self._backward = backward
         self._in_place = in_place
+        self._backward_accepts = cache(partial(_accepts, backward))
 
     @property
     def device(self) -> Device:
@@ -103,7 +106,7 @@ class KernelSubject:
     def vjp(self, example: Example, cotangents: Sequence[Array]) -> BackwardPass:
         assert self._backward is not None
         named = {report.cotangent_label(place, len(cotangents)): value for place, value in enumerate(cotangents)}
-        if not _accepts(self._backward, len(example.arguments) + len(named)):
+        if not self._backward_accepts(len(example.arguments) + len(named)):
             named = {label: value for label, value in named.items() if not is_integer(value.dtype)}
         with self._device.checking(offset=example.offset):
             returned = self._call("backward", self._backward, {**example.arguments, **named}, example.shifted)
@@ -124,15 +127,13 @@ class KernelSubject:
         self, make_arguments: Callable[[], list[Any]], make_cotangent: Callable[[Any], Any]
     ) -> Iterator[tuple[str, Any]]:
         """Call both passes, and yield their results with labels. Nothing is copied back or judged."""
-        returned = self._forward(*make_arguments())
-        outputs = returned if isinstance(returned, tuple | list) else [returned]
+        outputs = as_list(self._forward(*make_arguments()))
         yield from ((report.output_label(place, len(outputs)), y) for place, y in enumerate(outputs))
         if self._backward is not None:
             arguments = make_arguments()
-            if not _accepts(self._backward, len(arguments) + len(outputs)):
+            if not self._backward_accepts(len(arguments) + len(outputs)):
                 outputs = [output for output in outputs if is_float(output.dtype)]
-            gradients = self._backward(*arguments, *map(make_cotangent, outputs))
-            gradients = gradients if isinstance(gradients, tuple | list) else [gradients]
+            gradients = as_list(self._backward(*arguments, *map(make_cotangent, outputs)))
             yield from (("a gradient", gradient) for gradient in gradients[self._recomputed :])
 
     def _upload(self, value: Array, shift: int | None) -> DeviceArray:
@@ -160,7 +161,7 @@ class KernelSubject:
         for name, array in uploaded.items():
             if _declared_name(name) not in self._in_place:
                 require_unchanged(role, name, arguments[name], array.numpy())
-        return returned if isinstance(returned, tuple | list) else [returned]
+        return as_list(returned)
 
     def _fetch(self, array: Any, role: str, label: str, partly_defined: bool = False) -> Result:
         if isinstance(array, np.ndarray | np.generic):
@@ -193,7 +194,7 @@ def _require_numbers(values: Array, label: str) -> Array:
     return values
 
 
-def _accepts(function: Callable[..., Any], count: int) -> bool:
+def _accepts(function: Any, count: int) -> bool:
     try:
         inspect.signature(function).bind(*range(count))
     except (TypeError, ValueError):
