@@ -182,9 +182,7 @@ def _require_agreement(
     """Fail if a second call differs from the first by far more than the op's results usually vary."""
     __tracebackhide__ = True
     runs = [first, _call_again(labels, first, again)]
-    if all(
-        old is None or new is None or same_bits(old.values, new.values) for old, new in zip(*runs, strict=True)
-    ):
+    if all(old is None or new is None or same_bits(old.values, new.values) for old, new in zip(*runs, strict=True)):
         return
     arrays = [*(result.values for result in first if result), *cotangents]
     floor = _CANCELLED_SHARE * max((peak(x.astype(np.float64)) for x in arrays if is_float(x.dtype)), default=0)

@@ -26,6 +26,12 @@ def shared_array(data: DataFlow, address: Address) -> Variable | None:
     return arrays.pop() if len(arrays) == 1 and None not in roots else None
 
 
+def global_source(data: DataFlow, address: Address | None) -> frozenset[Root] | None:
+    """The parameters and variables that an address is computed from, unless it may come from anywhere."""
+    roots = _roots(data, [address] if address else [], narrow=False)
+    return None if None in roots else frozenset(roots)
+
+
 def is_local(data: DataFlow, address: Address | None) -> bool:
     roots = _roots(data, [address] if address else [], narrow=False)
     return any(root and root[0].space == "local" for root in roots)

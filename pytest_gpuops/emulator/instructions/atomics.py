@@ -6,8 +6,8 @@ from ...ptx.syntax import Type
 from ..runtime.layout import layout
 from ..translation.code import I64, Code, Value
 from ..translation.operation import ir_type
-from ..translation.shadows import Shadow, exact
-from ..translation.thread_operation import ThreadOperation, Tracked
+from ..translation.shadows import Shadow, Tracked, exact
+from ..translation.thread_operation import ThreadOperation
 from .formats import canonical, element_name, elements, flush_denormal, narrowed, to_float
 from .memory import loading, take_cache_hints, take_strength
 from .registry import FLOATS, HALVES, thread_instruction

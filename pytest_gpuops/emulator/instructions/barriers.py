@@ -2,8 +2,8 @@
 
 from ..runtime.layout import layout
 from ..translation.code import I32
-from ..translation.shadows import Shadow
-from ..translation.thread_operation import ThreadOperation, Tracked
+from ..translation.shadows import Shadow, Tracked
+from ..translation.thread_operation import ThreadOperation
 from .registry import thread_instruction
 
 

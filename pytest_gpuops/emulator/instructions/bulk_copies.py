@@ -5,7 +5,8 @@ import ctypes
 from ...ptx.syntax import Address, Group, Operand
 from ..runtime.layout import field_of, layout
 from ..translation.code import I32, VOID, Value
-from ..translation.thread_operation import ThreadOperation, Tracked
+from ..translation.shadows import Tracked
+from ..translation.thread_operation import ThreadOperation
 from .atomics import updated
 from .mbarrier import defined_operand, update
 from .memory import take_cache_hints

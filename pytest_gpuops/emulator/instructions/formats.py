@@ -64,7 +64,7 @@ def is_nan(code: Code, value: Value) -> Value:
 
 def canonical(code: Code, value: Value) -> Value:
     """Replace any f32 NaN by a GPU's."""
-    return code.bitcast(code.select(is_nan(code, value), I32(FORMATS["f32"].nan), code.bits_of(value)), F32)
+    return code.select(is_nan(code, value), code.bitcast(I32(FORMATS["f32"].nan), F32), value)
 
 
 def flush_denormal(code: Code, value: Value, name: str = "f32") -> Value:

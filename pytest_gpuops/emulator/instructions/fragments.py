@@ -12,7 +12,8 @@ from typing import NamedTuple
 from ...ptx.syntax import Type
 from ..runtime.layout import layout
 from ..translation.operation import Operation
-from ..translation.thread_operation import Board, ThreadOperation, Tracked
+from ..translation.shadows import Tracked
+from ..translation.thread_operation import Board, ThreadOperation
 
 
 class Shape(NamedTuple):

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from ...ptx.syntax import Operand
 from ..translation.code import I32, Code, Value
-from ..translation.thread_operation import Board, ThreadOperation, Tracked
+from ..translation.shadows import Tracked
+from ..translation.thread_operation import Board, ThreadOperation
 from .fragments import meet_in_order
 from .pieces import half_of, join
 from .registry import thread_instruction

@@ -4,8 +4,8 @@ from ...ptx.syntax import TYPES, Operand
 from ..runtime.layout import layout
 from ..translation.code import I32, I64, VOID, Value
 from ..translation.operation import U64
-from ..translation.shadows import exact
-from ..translation.thread_operation import ThreadOperation, Tracked
+from ..translation.shadows import Tracked, exact
+from ..translation.thread_operation import ThreadOperation
 from .copies import land_all_copies
 from .registry import thread_instruction
 

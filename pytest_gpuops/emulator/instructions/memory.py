@@ -9,8 +9,8 @@ from ..analysis.opcodes import is_program
 from ..analysis.pointers import is_table
 from ..runtime.layout import layout
 from ..translation.code import I1, I32, I64, VOID, Value
-from ..translation.shadows import byte_mask, exact
-from ..translation.thread_operation import ThreadOperation, Tracked
+from ..translation.shadows import Tracked, byte_mask, exact
+from ..translation.thread_operation import ThreadOperation
 from .registry import thread_instruction
 
 _SCOPES = {

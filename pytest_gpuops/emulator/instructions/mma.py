@@ -6,7 +6,8 @@ from typing import NamedTuple
 from ...ptx.syntax import TYPES, Operand, Type
 from ..runtime.layout import layout
 from ..translation.code import F32, I64
-from ..translation.thread_operation import Board, ThreadOperation, Tracked
+from ..translation.shadows import Tracked
+from ..translation.thread_operation import Board, ThreadOperation
 from .formats import narrowed, to_float
 from .fragments import Fragment, Shape, left_fragment, right_fragment, sum_fragment, take_shape
 from .pieces import join, split

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from ..translation.code import I32, Code, Value
-from ..translation.shadows import exact
-from ..translation.thread_operation import Tracked
+from ..translation.shadows import Tracked, exact
 
 
 def split(code: Code, whole: Tracked, count: int) -> list[Tracked]:

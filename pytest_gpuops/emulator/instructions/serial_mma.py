@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ...ptx.syntax import TYPES
 from ..translation.code import F32, F64, I32, Code, Value
-from ..translation.thread_operation import ThreadOperation, Tracked
+from ..translation.shadows import Tracked
+from ..translation.thread_operation import ThreadOperation
 from .formats import canonical, to_float
 from .fragments import Shape, left_fragment, meet_in_order, right_fragment, sum_fragment, take_shape
 from .pieces import half_of, join, split

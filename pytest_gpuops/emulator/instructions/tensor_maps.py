@@ -3,8 +3,8 @@
 from ...ptx import tensor_maps
 from ..runtime.layout import layout
 from ..translation.code import I32, I64, VOID, Value
-from ..translation.shadows import exact
-from ..translation.thread_operation import ThreadOperation, Tracked
+from ..translation.shadows import Tracked, exact
+from ..translation.thread_operation import ThreadOperation
 from .fragments import meet_in_order
 from .mbarrier import defined_operand
 from .registry import thread_instruction

@@ -3,8 +3,8 @@
 from ..runtime.layout import layout
 from ..translation.code import I1, I32, Value
 from ..translation.operation import U32
-from ..translation.shadows import DEFINED, Shadow, exact
-from ..translation.thread_operation import ThreadOperation, Tracked
+from ..translation.shadows import DEFINED, Shadow, Tracked, exact
+from ..translation.thread_operation import ThreadOperation
 from .registry import thread_instruction
 
 

@@ -7,7 +7,8 @@ from llvmlite import ir
 from ...ptx.syntax import Group, Instruction, Operand, Register
 from ..runtime.layout import layout
 from ..translation.code import I32, VOID, Value
-from ..translation.thread_operation import ThreadOperation, Tracked
+from ..translation.shadows import Tracked
+from ..translation.thread_operation import ThreadOperation
 from .bulk_copies import pending_groups
 from .fragments import Shape, meet_in_order, take_shape
 from .mbarrier import defined_operand

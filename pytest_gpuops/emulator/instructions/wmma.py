@@ -118,8 +118,8 @@ def load_fragment(op: ThreadOperation) -> None:
     matrix = op.require("a", "b", "c")
     transfer = _Transfer(op, matrix, _SUMS if matrix == "c" else (*SUM_TYPES, "f64"))
     meet_in_order(op, [])
-    addresses = transfer.addresses(1, layout.READS)
-    words = regrouped(op.code, [op.load(address, transfer.space, transfer.access_bits)[0] for address in addresses], 32)
+    addresses = list(transfer.addresses(1, layout.READS))
+    words = regrouped(op.code, op.load_each(addresses, transfer.space, transfer.access_bits), 32)
     board, lane = meet_in_order(op, words), op.lane
     values = regrouped(op.code, [board.word(lane, index) for index in range(len(words))], transfer.register_bits)
     for place, register in enumerate(op.items(0, transfer.registers)):

@@ -54,6 +54,7 @@ inline void create_threads(Launch* launch, Block* block, u64 stack_bytes) {
         thread->block = block;
         thread->warp = warp;
         thread->index = index;
+        thread->fuel = FUEL;
         thread->identity = (u64)index << THREAD_SHIFT;
         thread->frames = block->stacks + index * stack_bytes;
         thread->locals = thread->frames + launch->kernel->frame_bytes;
@@ -103,21 +104,28 @@ static __noinline__ void switch_to(Launch* launch, Block* block) {
     launch->turns[launch->turn_count++] = {block->running_since, block->index};
 }
 
+// Prepares a thread that has exited for the next block, while its record is still in the processor's cache.
+inline void rewind(Thread* thread) {
+    *(u32*)thread->frames = 0;
+    thread->fuel = FUEL;
+    thread->turns = thread->gave_way = 0;
+}
+
+// Does what `rewind` has left, since other threads may ask where an exited one has been.
 inline void reset_threads(const Launch* launch, Block* block) {
     LOOP (u32 index = 0; index < warp_count(launch); ++index) {
         Warp* warp = block->warps + index;
         warp->live = warp->ready = warp->lanes;
         warp->waiting = 0;
     }
+    if (!block->passed && !block->copy_count && !block->has_signals) return;
     LOOP (Thread *thread = block->threads, *end = thread + launch->threads_per_block; thread < end; ++thread) {
-        *(u32*)thread->frames = 0;
-        thread->fuel = FUEL;
-        thread->gave_way = thread->first_copy = 0;
-        thread->turns = thread->passed = 0;
+        thread->passed = thread->first_copy = 0;
         if (!block->has_signals) continue;
         host_memset(&thread->signal, 0, sizeof(Signal));
         thread->released = 0;
     }
+    block->passed = block->copy_count = 0;
     block->has_signals = false;
 }
 
@@ -134,8 +142,7 @@ inline Block* start_block(Launch* launch) {
     block->ctaid[2] = block->index / launch->nctaid[0] / launch->nctaid[1];
     block->live_warps = all_warps(launch);
     block->next_turn = block->polled = block->spun = block->favoured = 0;
-    block->passed = 0;
-    block->copy_count = block->spare_copy = 0;
+    block->spare_copy = 0;
     block->looping = nullptr;
     // Only arrivals that nobody waited for can be left over.
     if (block->active_barriers) host_memset(block->barriers, 0, sizeof(block->barriers));

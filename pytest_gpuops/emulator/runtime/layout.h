@@ -305,15 +305,12 @@ struct Thread {
     Warp* warp;
     u64 identity;                 // index << THREAD_SHIFT
     u8* frames;                   // where to resume, and registers, for each active call
-    u8* locals;                   // local memory, followed by its shadow
     i64 fuel;                     // turns of loops left before the next thread runs
-    u64 turns;
     u64 passed;                   // the meeting points that it has left behind since it last met anybody
-    Signal signal;
+    u32 turns;
+    u32 gave_way;
     u32 tid[3];
     u32 index;
-    u32 passed_site;
-    u32 caller_site;              // the user's line, while a header's function runs
     // What it waits for.
     u32 site;
     u32 instruction;              // equal for the threads that must meet
@@ -322,7 +319,12 @@ struct Thread {
     u32 detail;                   // a count of words, or the barrier's number
     u32 group;                    // the lanes that met
     u64 meeting_point;            // one bit that stands for the instruction
+    // The fields above are used most, and fill three cache lines.
     Word result;
+    u8* locals;                   // local memory, followed by its shadow
+    u32 passed_site;
+    u32 caller_site;              // the user's line, while a header's function runs
+    Signal signal;
     u64 fenced;
     u32 load_mode;
     u32 released;                 // the link of its last release, which only writes to that address pass on
@@ -330,7 +332,6 @@ struct Thread {
     u32 passed_on;                // the link that an atomic found in its cell
     u64 polled_address;
     u64 polled_value;
-    u32 gave_way;
     u32 first_copy;               // its queue, in `Block.copies`
     u32 last_copy;
     u32 padding_shadow;           // of the zeros that its next copy pads with

@@ -65,9 +65,11 @@ inline bool explains_garbage(const Launch* launch) {
 inline bool run_lanes(Launch* launch, Block* block, Warp* warp, u32& postponed) {
     u8* entry = launch->kernel->entry;
     u32 turns = in_turn_order(launch, warp->ready);
+    Thread* threads = warp->threads;
+    u32 first_lane = lane_at_turn(launch, 0);
     FOR_EACH_BIT(turn, turns) {
-        u32 lane = lane_at_turn(launch, turn);
-        Thread* thread = warp->threads + lane;
+        u32 lane = turn ^ first_lane;
+        Thread* thread = threads + lane;
         u32 bit = 1u << lane;
         u32 pause = host_resume(entry, thread, thread->frames);
         if (launch->fault.kind) {
@@ -80,6 +82,7 @@ inline bool run_lanes(Launch* launch, Block* block, Warp* warp, u32& postponed) 
             warp->live &= ~bit;
             block->passed |= thread->passed;
             launch->work += max(FUEL - thread->fuel, 0ll);
+            rewind(thread);
         } else if (pause == AT_BARRIER) {
             arrive(block, thread);
         } else if (pause == OUT_OF_FUEL) {

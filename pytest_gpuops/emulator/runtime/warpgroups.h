@@ -5,9 +5,9 @@
 // wait frees the buffers for the whole warpgroup, as CUTLASS's pipelines assume.
 #pragma once
 
-#include "matrices.h"
 #include "shortcuts.h"
 #include "tensor_maps.h"
+#include "tiles.h"
 
 // The words that each lane offers.
 enum { RIGHT_DESCRIPTOR = 0, ADDS_TO_SUM = 2, LEFT_OPERAND = 3 };
@@ -52,46 +52,6 @@ inline u64 address_at_offset(const Thread* thread, u32 offset) {
     return thread->block->shared[index + 1].start + offset - kernel->shared_arrays[index].offset;
 }
 
-// One step along K of 8 lines. A number is its whole mantissa, times 2 to its exponent less its fraction's width.
-struct Step {
-    float mantissas[8];
-    int exponents[8];
-};
-
-// 8 lines of a factor.
-struct Tile {
-    u32 bits[MAX_DEPTH][8];
-    Step steps[MAX_DEPTH];
-    u32 shadows[8];
-    u32 is_finite;
-};
-
-// Defined in translation/vectors.py. The last part of each name is the depth.
-extern "C" {
-u32 host_add_products_8(const float* row, const Step* columns, u32* sums, u32 kept_bits, u32 fraction_bits);
-u32 host_add_products_16(const float* row, const Step* columns, u32* sums, u32 kept_bits, u32 fraction_bits);
-u32 host_add_products_32(const float* row, const Step* columns, u32* sums, u32 kept_bits, u32 fraction_bits);
-}
-
-inline u32 depth_of(u32 format) { return 256 / element_bits(format); }
-
-inline u32 fraction_bits(u32 format) { return format == E4M3 ? 3 : format == E5M2 ? 2 : format == BF16 ? 7 : 10; }
-
-static __noinline__ void split_floats(Tile& tile, u32 format, bool negates) {
-    u32 sign = 1u << (element_bits(format) - 1), flip = negates ? sign : 0, unused = format == TF32 ? 13 : 0;
-    u32 fraction = fraction_bits(format), largest_field = (sign - 1) >> unused >> fraction, largest = 0;
-    LOOP (u32 k = 0; k < depth_of(format); ++k) {
-        _Pragma("unroll") for (u32 line = 0; line < 8; ++line) {
-            u32 bits = tile.bits[k][line] ^= flip, magnitude = (bits & (sign - 1)) >> unused;
-            int field = max(magnitude >> fraction, 1u), mantissa = magnitude - ((field - 1) << fraction);
-            tile.steps[k].mantissas[line] = bits & sign ? -mantissa : mantissa;
-            tile.steps[k].exponents[line] = magnitude ? field - int(largest_field / 2) : EXPONENT_OF_ZERO;
-            largest = max(largest, magnitude);
-        }
-    }
-    tile.is_finite = largest < (format == E4M3 ? sign - 1 : largest_field << fraction);
-}
-
 template <typename Bits>
 inline void unpack_piece(const Thread* thread, u32 piece, bool is_transposed, Tile& tile) {
     constexpr u32 count = 16 / sizeof(Bits);
@@ -112,18 +72,6 @@ static __noinline__ void read_tile(AsyncSide& reader, const SharedMatrix& matrix
         if (bits == 16) unpack_piece<u16>(thread, piece, matrix.is_transposed, tile);
         else if (bits == 8) unpack_piece<u8>(thread, piece, false, tile);
         else unpack_piece<u32>(thread, piece, false, tile);
-    }
-}
-
-// In registers, the left factor is laid out as for `mma`. `half` chooses the upper or the lower 8 rows.
-static __noinline__ void gather_tile(const Warp* warp, u32 format, u32 half, Tile& tile) {
-    u32 bits = element_bits(format), count = 32 / bits;
-    host_memset(tile.shadows, 0, sizeof(tile.shadows));
-    LOOP (u32 place = 0; place < 64; ++place) {
-        u32 lane = place % 32, along = place / 32, line = lane / 4;
-        const Word& word = warp->offered[32 * (LEFT_OPERAND + 2 * along + half) + lane];
-        tile.shadows[line] |= word.shadow;
-        LOOP (u32 i = 0; i < count; ++i) tile.bits[(4 * along + lane % 4) * count + i][line] = word.value >> i * bits;
     }
 }
 
@@ -194,11 +142,7 @@ static __noinline__ u32 add_quickly(const WarpgroupProduct& product, const Tile*
     u32 depth = depth_of(product.left), kept = kept_bits_of(product.left), rest = 0;
     u32 fraction = fraction_bits(product.left) + fraction_bits(product.right);
     LOOP (u32 line = 0; line < 16; ++line, sums += 8) {
-        const float* row = left[line / 8].steps->mantissas + line % 8;
-        u32 is_done = depth == 16 ? host_add_products_16(row, right.steps, sums, kept, fraction)
-                    : depth == 8  ? host_add_products_8(row, right.steps, sums, kept, fraction)
-                                  : host_add_products_32(row, right.steps, sums, kept, fraction);
-        rest |= !is_done << line;
+        rest |= !add_row(left[line / 8], line % 8, right, depth, sums, kept, fraction) << line;
     }
     return rest;
 }
@@ -242,15 +186,16 @@ static __noinline__ void multiply_for_warpgroup(Launch* launch, Warp* warp) {
     bool is_float = product.sum != S32, adds = warp->offered[32 * ADDS_TO_SUM].value;
     SharedMatrix left = described_by(descriptor_at(warp, LEFT_OPERAND, 0), product.left, product.transposes_left);
     LOOP (u32 half = 0; half < 2; ++half) {
-        if (product.left_in_registers) gather_tile(warp, product.left, half, rows[half]);
+        // In registers, the left factor is laid out as for `mma`.
+        if (product.left_in_registers) gather_tile(warp->offered + 32 * (LEFT_OPERAND + half), 2, 2, product.left, rows[half]);
         else read_tile(reader, left, leader->index / 32 % 4 * 2 + half, rows[half]);
-        if (is_float) split_floats(rows[half], product.left, product.negates);
+        if (is_float) split_floats(rows[half], depth_of(product.left), product.left, product.negates);
     }
     SharedMatrix right =
         described_by(descriptor_at(warp, RIGHT_DESCRIPTOR, 0), product.right, product.transposes_right);
     LOOP (u32 number = 0; number < product.columns / 8 && !launch->fault.kind; ++number) {
         read_tile(reader, right, number, columns);
-        if (is_float) split_floats(columns, product.right, false);
+        if (is_float) split_floats(columns, depth_of(product.right), product.right, false);
         if (product.sum == F16) add_tile<u16>(product, frames, adds, rows, columns, number);
         else add_tile<u32>(product, frames, adds, rows, columns, number);
     }

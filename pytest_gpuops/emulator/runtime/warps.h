@@ -1,8 +1,8 @@
 // Completes warp operations once all their lanes have arrived.
 #pragma once
 
-#include "matrices.h"
 #include "ordering.h"
+#include "tiles.h"
 #include "warpgroups.h"
 
 inline u32 combine(u32 operation, u32 a, u32 b) {
@@ -40,6 +40,10 @@ static __noinline__ void match_lanes(Warp* warp, u32 group) {
     }
 }
 
+inline void multiply(Warp* warp, const MatrixProduct* product) {
+    if (!multiply_tiles(warp, product)) multiply_matrices(warp, product);
+}
+
 inline void complete(Launch* launch, Warp* warp, Thread* leader, u32 group) {
     // A lane may exit before the operation, but not go round it and carry on.
     FOR_EACH_BIT(lane, leader->members & warp->lanes & ~warp->live) {
@@ -60,7 +64,7 @@ inline void complete(Launch* launch, Warp* warp, Thread* leader, u32 group) {
     if (operation == ORDERED_EXCHANGE || (launch->runs_programs && !~group)) order_lanes(launch, warp, group);
     if (operation == EXCHANGE || operation == ORDERED_EXCHANGE)
         host_memcpy(warp->board, warp->offered, leader->detail * 32 * sizeof(Word));
-    else if (operation == MULTIPLY) multiply_matrices(warp, (const MatrixProduct*)leader->data);
+    else if (operation == MULTIPLY) multiply(warp, (const MatrixProduct*)leader->data);
     else if (operation == WARPGROUP_MULTIPLY) multiply_for_warpgroup(launch, warp);
     else if (operation == SYNC_WARP) order_lanes(launch, warp, named);
     else if (operation == MATCH) match_lanes(warp, group);

@@ -4,12 +4,13 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
+from typing import Any
 
 from llvmlite import ir
 
 from ...ptx.syntax import Function, Immediate, Instruction, Register, Variable, lay_out, round_up
 from ..analysis.dataflow import DataFlow
-from ..analysis.flow import Flow
+from ..analysis.flow import BasicBlock, Flow
 from ..analysis.garbage import Garbage
 from ..analysis.loads import Loads
 from ..analysis.meeting_points import MeetingPoints
@@ -24,7 +25,8 @@ from .sites import Sites
 
 _SIGNATURE = ir.FunctionType(I32, [POINTER, POINTER, I32])
 _LOCAL_ALIGNMENT = 32
-_INLINE_LOADS = 96  # each takes about a millisecond to compile
+# Limits on what is translated twice, since that takes time too. Code outside loops may use only the first share.
+_QUICK_CHECKS, _QUICK_INSTRUCTIONS, _SHARE_OUTSIDE_LOOPS = 96, 1024, 1 / 8
 
 
 class KernelContext:
@@ -37,7 +39,7 @@ class KernelContext:
         self.serial_numbers: Iterator[int] = count(1)
         self.takes_parameter_address = False
         self.stores_through_maps = False
-        self.inline_loads_left = _INLINE_LOADS
+        self.quick_share_used = 0.0
         self.activations = {
             function: Activation(self, function, number) for number, function in enumerate(linkage.callees)
         }
@@ -59,6 +61,9 @@ class Activation:
         self.data = data = DataFlow(function, self.flow)
         self.garbage, self.loads, self.meeting_points = Garbage(data), Loads(data), MeetingPoints(data)
         self.products = RunningProducts(self.flow, is_debug="debug" in context.linkage.unit.target)
+        # Both are set by quick_path.py.
+        self.is_translating_twice = False
+        self.quick_path: Any = None
         self.completion_slots: dict[Instruction, int] = {}
         self.registers = Registers(code, self.flow, lambda offset: code.at(self.frame, offset), self.garbage.registers)
 
@@ -79,6 +84,14 @@ class Activation:
 
     def finish(self) -> None:
         self._frame_bytes.initializer = I64(self.registers.frame_bytes)
+
+    def affords_quick_path(self, block: BasicBlock, checks: int, instructions: int) -> bool:
+        """If so, it is charged for."""
+        share = self.context.quick_share_used + max(checks / _QUICK_CHECKS, instructions / _QUICK_INSTRUCTIONS)
+        if self.is_translating_twice or share > (1 if self.flow.in_loop(block) else _SHARE_OUTSIDE_LOOPS):
+            return False
+        self.context.quick_share_used = share
+        return True
 
     def frame_bytes(self, code: Code) -> Value:
         return code.load(self._frame_bytes)

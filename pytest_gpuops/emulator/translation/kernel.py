@@ -9,6 +9,7 @@ from ...errors import Unsupported
 from ...ptx.syntax import Function, Immediate, Instruction, Register
 from ..analysis.flow import BasicBlock
 from ..analysis.pointers import stored_through
+from ..analysis.stretches import Stretch, stretches
 from ..instructions import THREAD_INSTRUCTIONS, VALUE_INSTRUCTIONS
 from ..instructions.wgmma import require_products_complete
 from ..runtime.layout import layout
@@ -20,7 +21,8 @@ from .function import FunctionTranslator
 from .inlining import with_calls_inlined
 from .linkage import Linkage
 from .operation import PRED, Operation
-from .shadows import Shadow, exact
+from .quick_path import translate_twice
+from .shadows import Shadow, Tracked, exact
 from .small_atomics import with_small_atomics_narrowed
 from .thread_operation import ThreadOperation
 
@@ -107,6 +109,41 @@ class _ThreadFunction(FunctionTranslator):
 
     def operation(self, block: BasicBlock, position: int) -> ThreadOperation:
         return ThreadOperation(self._activation, block, position)
+
+    def execute_all(self, block: BasicBlock, count: int) -> None:
+        activation, done = self._activation, 0
+        for stretch in stretches(block.instructions[:count], activation.loads, self._only_sets_registers):
+            for position in range(done, stretch.positions.start):
+                self.execute(block, position)
+            done = stretch.positions.start
+            if activation.affords_quick_path(block, stretch.checks, len(stretch.positions)):
+                self._execute_twice(block, stretch)
+                done = stretch.positions.stop
+        for position in range(done, count):
+            self.execute(block, position)
+
+    def _only_sets_registers(self, step: Instruction) -> bool:
+        activation = self._activation
+        if step.address is not None:
+            return step.opcode == "ld" and activation.data.reads_kernel_parameter(step)
+        op = Operation(step, self.code, self.registers, activation.context.sites)
+        return not THREAD_INSTRUCTIONS.find(op) and bool(VALUE_INSTRUCTIONS.find(op))
+
+    def _execute_twice(self, block: BasicBlock, stretch: Stretch) -> None:
+        flow, registers = self.flow, self.registers
+        live = flow.live_before(block.instructions[stretch.positions.stop :], block.live_out)
+        written = dict.fromkeys(
+            register for place in stretch.positions for register in block.instructions[place].writes
+        )
+        results = [register for register in written if flow.mask([register]) & live]
+
+        def emit() -> list[Tracked]:
+            for position in stretch.positions:
+                self.execute(block, position)
+            return [Tracked(registers.value(register), registers.shadow(register)) for register in results]
+
+        for register, tracked in zip(results, translate_twice(self._activation, emit, stretch.neighbours), strict=True):
+            registers.assign(register, *tracked)
 
     def execute(self, block: BasicBlock, position: int) -> None:
         op = self.operation(block, position)

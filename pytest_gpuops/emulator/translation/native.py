@@ -130,6 +130,8 @@ class _NativeFunction(FunctionTranslator):
             return code.intrinsic("cttz", arguments[0], I1(0))
         if name.startswith("host_add_products_"):
             return vectors.add_products(code, int(name.rpartition("_")[2]), *arguments)
+        if name == "host_split_floats":
+            return vectors.split_floats(code, *arguments)
         if name == "host_resume":
             entry, thread, frames = arguments
             signature = ir.FunctionType(I32, [I64, I64, I32])

@@ -11,6 +11,8 @@ from .shadows import DEFINED, Shadow, exact
 
 _WORD = 8
 
+Snapshot = tuple[dict[Register, Value], dict[Register, Shadow], dict[Register, None]]
+
 
 class Registers:
     def __init__(self, code: Code, flow: Flow, place: Callable[[int], Value], tracked: Container[Register]) -> None:
@@ -62,6 +64,13 @@ class Registers:
         self._values.clear()
         self._shadows.clear()
         self._unsaved.clear()
+
+    def snapshot(self) -> Snapshot:
+        return dict(self._values), dict(self._shadows), dict(self._unsaved)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """For code that can be reached only from where the snapshot was taken, with nothing saved since."""
+        self._values, self._shadows, self._unsaved = snapshot
 
     def offset(self, register: Register) -> int:
         """Where its value is in the frame. Its shadow, if it has one, follows."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -59,3 +60,10 @@ def byte_mask(pattern: int, size: int) -> int:
 
 
 DEFINED = Shadow()
+
+
+class Tracked(NamedTuple):
+    """An integer with its definedness."""
+
+    value: Value
+    shadow: Shadow = DEFINED

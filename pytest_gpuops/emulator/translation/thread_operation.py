@@ -2,20 +2,20 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from llvmlite import ir
 
 from ...errors import Unsupported
 from ...ptx.syntax import Address, Name, Operand, Variable, registers_in
 from ..analysis.flow import BasicBlock
+from ..analysis.stretches import QUICK_SIZES
 from ..runtime.layout import layout
-from . import inline_loads
 from .activation import Activation
 from .code import I32, I64, POINTER, VOID, Code, Value
 from .linkage import function_address
 from .operation import U64, Operation
-from .shadows import DEFINED, Shadow, exact
+from .quick_path import translate_twice
+from .shadows import DEFINED, Shadow, Tracked, exact
 from .special import special_register
 
 SHARED_BASE = layout.SHARED_SLOT << layout.SLOT_SHIFT
@@ -30,14 +30,6 @@ _SPACES = {
     "param::entry": "param",
     "param::func": "param",
 }
-_QUICK_SIZES = (1, 2, 4, 8, 16)
-
-
-class Tracked(NamedTuple):
-    """An integer with its definedness."""
-
-    value: Value
-    shadow: Shadow = DEFINED
 
 
 class Board:
@@ -119,7 +111,9 @@ class ThreadOperation(Operation):
         self.code.ret(I32(layout.EXITED))
 
     def require_defined(self, shadow: Shadow, fault: int = layout.UNDEFINED_OPERAND) -> None:
-        if shadow:
+        if shadow and (quick := self.activation.quick_path):
+            quick.require(self.code.not_(self.code.nonzero(shadow.summary(self.code))))
+        elif shadow:
             summary = shadow.summary(self.code)
             with self.code.when(self.code.nonzero(summary), likely=False):
                 self.stop(fault, summary)
@@ -154,39 +148,34 @@ class ThreadOperation(Operation):
 
     def load(self, address: Value, space: str, bits: int, count: int = 1, flags: int = layout.READS) -> list[Tracked]:
         """One checked, aligned access for `count` consecutive integers."""
-        size, loads = bits * count // 8, self.activation.loads
+        return self.load_each([address], space, bits, count, flags)
+
+    def load_each(
+        self, addresses: Sequence[Value], space: str, bits: int, count: int = 1, flags: int = layout.READS
+    ) -> list[Tracked]:
+        """The same at several addresses, one after another."""
+        activation, size, loads = self.activation, bits * count // 8, self.activation.loads
         if (
             space == "shared"
             and flags == layout.READS
             and (self.instruction in loads.still or self.instruction in loads.speculated)
         ):
             space, flags = "still", 0
+        array = loads.array(self.instruction) if space == "still" else None
 
-        def call() -> Value:
-            return self._access("load", address, space, size, flags)
+        def at(address: Value) -> list[Tracked]:
+            if quick := activation.quick_path:
+                return self.unpack(quick.load(self.instruction, address, size, array), None, bits, count)
+            data = self._access("load", address, space, size, flags)
+            return self.unpack(data, self.code.field(self.thread, "Thread.shadow"), bits, count)
 
-        if flags & layout.STRONG or not (attempt := self._inline_attempt(address, space, size)):
-            return self.unpack(call(), self.code.field(self.thread, "Thread.shadow"), bits, count)
-        data, shadow = inline_loads.or_else(self.activation, attempt, size, call)
-        parts = zip(self.unpack(data, None, bits, count), self.code.split(shadow, count), strict=True)
-        return [Tracked(part.value, exact(part_shadow)) for part, part_shadow in parts]
+        def emit() -> list[Tracked]:
+            return [value for address in addresses for value in at(address)]
 
-    def _inline_attempt(self, address: Value, space: str, size: int) -> tuple[Value, Value] | None:
-        activation = self.activation
-        if (
-            size not in _QUICK_SIZES
-            or not activation.context.inline_loads_left
-            or not activation.flow.in_loop(self._block)
-        ):
-            return None
-        if space == "global":
-            attempt = inline_loads.global_attempt(activation, address, size)
-        elif space == "still" and (array := activation.loads.array(self.instruction)):
-            attempt = inline_loads.shared_attempt(activation, address, size, array)
-        else:
-            return None
-        activation.context.inline_loads_left -= 1
-        return attempt
+        may_be_quick = size in QUICK_SIZES and not flags & layout.STRONG and (space == "global" or array)
+        if may_be_quick and activation.affords_quick_path(self._block, len(addresses), len(addresses)):
+            return translate_twice(activation, emit)
+        return emit()
 
     def watch(self, address: Value, size: int) -> None:
         """Check a read of shared memory for races, and drop its value."""
@@ -221,7 +210,7 @@ class ThreadOperation(Operation):
             access = I32(site.constant << layout.SITE_SHIFT | flags)
         else:
             access = self.code.or_(self.code.shl(site, I32(layout.SITE_SHIFT)), I32(flags))
-        if flags & layout.STRONG or size not in _QUICK_SIZES:
+        if flags & layout.STRONG or size not in QUICK_SIZES:
             return self.code.external(f"gpuops_{action}", result, self.thread, address, I32(size), access)
         if space in ("generic", "param"):
             space = "global"  # which passes any other address on

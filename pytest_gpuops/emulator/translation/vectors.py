@@ -1,7 +1,9 @@
-"""The inner loop of wgmma, for 8 sums at once. The runtime is compiled by way of PTX, which has no vectors.
+"""The inner loop of matrix products, for 8 sums at once. The runtime is compiled by way of PTX, which has no vectors.
 
 It is `add_floats` of runtime/matrices.h for finite factors and float32 sums, and gives the same bits.
 """
+
+from functools import partial
 
 from llvmlite import ir
 
@@ -9,9 +11,35 @@ from .code import F32, F64, I1, I32, I64, POINTER, Code, Value
 
 _WIDTH = 8
 _INTS, _FLOATS, _LONGS, _DOUBLES = (ir.VectorType(kind, _WIDTH) for kind in (I32, F32, I64, F64))
-_STEP_BYTES = 2 * 4 * _WIDTH  # a `Step` of runtime/warpgroups.h: 8 mantissas, and then their exponents
-_LOWEST_ALIGNMENT = -133
+_STEP_BYTES = 2 * 4 * _WIDTH  # a `Step` of runtime/tiles.h: 8 mantissas, and then their exponents
+_LOWEST_ALIGNMENT, _EXPONENT_OF_ZERO = -133, -1000
 _TERMS_IN_A_WORD = 8  # that cannot overflow it
+
+
+def _spread(code: Code, value: Value) -> Value:
+    first = code.insert_element(ir.VectorType(value.type, _WIDTH)(None), value, I32(0))
+    return code.shuffle_vector(first, first, _INTS(None))
+
+
+def _larger(code: Code, a: Value, b: Value) -> Value:
+    return code.external("llvm.smax.v8i32", _INTS, a, b)
+
+
+def split_floats(code: Code, numbers: Value, step: Value, *format_facts: Value) -> Value:
+    """Fill a `Step` from the bits of 8 numbers, flipping their signs first if asked to. Give the largest magnitude."""
+    numbers, step = (code.inttoptr(pointer, POINTER) for pointer in (numbers, step))
+    sign, flip, unused, fraction = (_spread(code, fact) for fact in format_facts)
+    bits, below_sign = code.xor(code.read(numbers, _INTS), flip), code.sub(sign, _INTS(1))
+    code.write(numbers, bits)
+    magnitude = code.lshr(code.and_(bits, below_sign), unused)
+    field = _larger(code, code.lshr(magnitude, fraction), _INTS(1))
+    mantissa = code.sub(magnitude, code.shl(code.sub(field, _INTS(1)), fraction))
+    signed = code.select(code.nonzero(code.and_(bits, sign)), code.sub(_INTS(0), mantissa), mantissa)
+    code.write(step, code.sitofp(signed, _FLOATS))
+    bias = code.lshr(code.lshr(code.lshr(below_sign, unused), fraction), _INTS(1))
+    exponent = code.select(code.nonzero(magnitude), code.sub(field, bias), _INTS(_EXPONENT_OF_ZERO))
+    code.write(step, exponent, _STEP_BYTES // 2)
+    return code.external("llvm.vector.reduce.umax.v8i32", I32, magnitude)
 
 
 def add_products(code: Code, depth: int, row: Value, columns: Value, sums: Value, kept: Value, shift: Value) -> Value:
@@ -21,12 +49,7 @@ def add_products(code: Code, depth: int, row: Value, columns: Value, sums: Value
     """
     row, columns, sums = (code.inttoptr(pointer, POINTER) for pointer in (row, columns, sums))
 
-    def spread(value: Value) -> Value:
-        first = code.insert_element(ir.VectorType(value.type, _WIDTH)(None), value, I32(0))
-        return code.shuffle_vector(first, first, _INTS(None))
-
-    def larger(a: Value, b: Value) -> Value:
-        return code.external("llvm.smax.v8i32", _INTS, a, b)
+    spread, larger = partial(_spread, code), partial(_larger, code)
 
     def power_of_two(exponent: Value) -> Value:
         return code.bitcast(code.shl(code.sext(code.add(exponent, _INTS(1023)), _LONGS), _LONGS(52)), _DOUBLES)
