@@ -93,11 +93,11 @@ def functions(m):
 
 
 def with_curvature_off(m, function):
-    """The same values and gradient. The second derivative in x is 1% off, by a term of zero value and slope."""
+    """The same values and gradients. The second derivatives are 1% off, by a term of zero value and slope."""
 
     def faulty(x, y):
-        fixed, step = m.constant(x), x - m.constant(x)
-        return function(x, y) + 0.005 * (function(fixed + step, y) + function(fixed - step, y) - 2 * function(fixed, y))
+        a, b = m.constant(x), m.constant(y)
+        return function(x, y) + 0.005 * (function(x, y) + function(a - (x - a), b - (y - b)) - 2 * function(a, b))
 
     return faulty
 

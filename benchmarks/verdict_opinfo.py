@@ -45,20 +45,29 @@ def as_function(op, dtype):
         """A dtype= argument would keep the reference from computing in float64."""
         return leaf.layout == torch.strided if isinstance(leaf, torch.Tensor) else not isinstance(leaf, torch.dtype)
 
+    def call(leaves, tree):
+        """On copies, since some ops update an argument, as a batch norm does its running mean."""
+        copies = [x.clone() if isinstance(x, torch.Tensor) else x for x in leaves]
+        arguments, keywords = pytree.tree_unflatten(copies, tree)
+        return [torch.as_tensor(y) for y in pytree.tree_leaves(op(*arguments, **keywords))]
+
+    def has_results(leaves, tree):
+        return all(y.numel() and y.dtype != torch.complex32 for y in call(leaves, tree))
+
     torch.manual_seed(0)
     flattened = [pytree.tree_flatten(((s.input, *s.args), s.kwargs)) for s in op.sample_inputs("cpu", dtype)]
     sized = [(sum(leaves[place].numel() for place in varying(leaves)), leaves, tree) for leaves, tree in flattened]
     usable = [each for each in sized if 0 < each[0] <= LARGEST_SAMPLE and all(map(is_plain, each[1]))]
-    if not usable:
+    largest_first = sorted(usable, key=lambda each: -each[0])
+    leaves, tree = next((each[1:] for each in largest_first if has_results(*each[1:])), (None, None))
+    if leaves is None:
         return None
-    _, leaves, tree = max(usable, key=lambda each: each[0])
     places = varying(leaves)
 
     def function(*tensors):
         given = dict(zip(places, tensors, strict=True))
-        others = (x.clone() if isinstance(x, torch.Tensor) else x for x in leaves)
-        arguments, keywords = pytree.tree_unflatten([given.get(place, x) for place, x in enumerate(others)], tree)
-        return [torch.as_tensor(y) for y in pytree.tree_leaves(op(*arguments, **keywords))]
+        others = (x.to(tensors[0].dtype) if getattr(x, "dtype", None) == dtype else x for x in leaves)
+        return call([given.get(place, x) for place, x in enumerate(others)], tree)
 
     def declared(sample):
         finite = sample[sample.isfinite()].double()

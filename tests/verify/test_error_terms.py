@@ -137,7 +137,7 @@ CASES = {
     terms.rounded_operations: simulated("gelu-through-python", "uniform", n=200),
     terms.rounded_framework_operations: in_torch(lambda torch, x: x.exp() - 1, "bfloat16", gradients=False),
     terms.float32_reference: simulated("gelu-with-a-compiled-reference", "negative", n=50),
-    terms.nearby_conditioning: simulated("divergence-by-logsumexp", "tiny", rows=5, cols=2),
+    terms.nearby_conditioning: simulated("divergence-by-logsumexp", "constant", rows=2, cols=7),
     terms.cancelled_sums: simulated("divergence-by-logsumexp", "tiny", rows=1, cols=4000),
     terms.float32_arguments: simulated("decay-with-a-scalar", "ordinary", n=9),
     terms.expanded_integers: simulated("dequantise-expanded", "near_high", n=9),
@@ -173,13 +173,11 @@ CASES = {
         "expm1-with-a-cancelling-reference", "ordinary", n=5, backward=lambda x, g: (g * np.exp(x),)
     ),
 }
-# Other allowances cover these in every op that is simulated here.
-WITHOUT_A_CASE = (allowances.cancellation_at_ties, allowances.unstable_divisor)
 
 
 def test_every_term_has_a_case_and_a_reason():
     listed = [term for module, tables in TABLES.items() for table in tables for term in getattr(module, table)]
-    assert set(listed) == {*CASES, *WITHOUT_A_CASE}
+    assert set(listed) == set(CASES)
     assert all(term.__doc__ for term in listed)
 
 

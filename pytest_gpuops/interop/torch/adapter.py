@@ -19,12 +19,14 @@ from . import internals
 from .eager import contiguous_strides, numpy_dtype, torch_dtype
 from .operations import changing_each_result
 
-_NOT_IN_NUMPY = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+_NOT_IN_NUMPY = set(map(np.dtype, ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")))
 _NO_GRADIENT = (
     *("no autograd formula was registered", "You must implement either the backward or vjp", "derivative for "),
     *("You must implement the jvp function", "Trying to use forward AD with", "trying to differentiate twice"),
     *('_backward" not implemented for', '_backward_cpu" not implemented for', "does not support double backward"),
 )
+# As `nll_loss` says of its weight, in the forward pass.
+_REFUSES_TO_RECORD = ("is not differentiable with respect to argument",)
 
 
 def _compiled(function: Function) -> Function:
@@ -115,7 +117,7 @@ class Adapter:
 
     @contextmanager
     def exactly(self) -> Iterator[None]:
-        switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+        switches = () if self._gpu is None else (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
         before = [switch.fp32_precision for switch in switches]
         threads = torch.get_num_threads()
         self._is_reference = True
@@ -135,6 +137,8 @@ class Adapter:
         return nullcontext() if self._gpu is None else torch.cuda.device(self._gpu)
 
     def upload(self, array: Array, *, offset: int = 0, strides: np.random.Generator | None = None) -> Tensor:
+        if self._is_reference and self._gpu is None and array.dtype not in _NOT_IN_NUMPY:
+            return torch.from_numpy(np.array(array, order="C"))
         if self._is_reference:
             return self._flat_copy(array).reshape(array.shape)
         if strides is not None and self._triton.wants_far_rows(array.shape, strides):
@@ -162,7 +166,7 @@ class Adapter:
 
     def _flat_copy(self, array: Array) -> Tensor:
         flat = np.array(array, order="C").reshape(-1)
-        if flat.dtype.name not in _NOT_IN_NUMPY:
+        if flat.dtype not in _NOT_IN_NUMPY:
             return torch.from_numpy(flat).to(self._device, copy=True)
         return (
             torch.from_numpy(flat.view(f"i{flat.itemsize}")).to(self._device, copy=True).view(torch_dtype(flat.dtype))
@@ -171,9 +175,9 @@ class Adapter:
     def download(self, tensor: Tensor) -> Array | None:
         if not isinstance(tensor, torch.Tensor):
             return None
-        dense = tensor.detach().to_dense()
+        dense = tensor if tensor.layout == torch.strided else tensor.detach().to_dense()
         dtype: DType = numpy_dtype(dense.dtype)
-        raw = dense.view(torch_dtype(np.dtype(f"i{dtype.itemsize}"))) if str(dtype) in _NOT_IN_NUMPY else dense
+        raw = dense.detach().view(torch_dtype(np.dtype(f"i{dtype.itemsize}"))) if dtype in _NOT_IN_NUMPY else dense
         return np.array(raw.numpy(force=True), order="C").view(dtype)
 
     def garbage_in(self, tensor: Tensor) -> Garbage | None:
@@ -191,7 +195,7 @@ class Adapter:
     def differentiate(self, function: Function, tensors: Sequence[Tensor]) -> tuple[list[Tensor], Pullback]:
         is_nested = any(x.requires_grad for x in tensors)
         leaves = [x if x.requires_grad else x.detach().requires_grad_(_is_inexact(x)) for x in tensors]
-        with torch.enable_grad():
+        with torch.enable_grad(), telling_no_gradient(_REFUSES_TO_RECORD):
             outputs = function(*leaves)
 
         def pullback(cotangents: Sequence[Tensor | None]) -> list[Tensor | None]:

@@ -28,16 +28,13 @@ _LARGEST_FACTOR = 2.0**24
 _BIAS = 1.5
 # Behind a gradient of exactly zero, intermediates may be this many times the cotangent.
 _HIDDEN_SIZE = 2**6
-# This share of the slopes that tied elements have one by one may be left when they cancel.
-_LEFT_AT_TIES = 2.0**-5
 # An op that magnifies rounding errors by more than this cancels inside.
 _UNSTABLE = 4
-# An unstable output never excuses more than this share of its gradient.
-_MOST_INHERITED = 2.0**-6
 # Multiples of the step of finite differences: one that reaches nearby kinks, and one that shows the reference's noise.
 _TO_NEARBY_KINKS, _TO_SHOW_NOISE = 2**7, 16
 # A relative step that moves the output of any reference, however coarsely it rounds.
 _LONG_STEP = 2.0**-8
+_NOT_MEASURED = Slope(math.nan, math.nan, np.empty(0))
 
 
 @dataclass
@@ -76,10 +73,16 @@ class Reading:
 
 def read(backward: Backward, probe: Probe, slope: Slope | None = None) -> Reading:
     """Compare the op's gradient with the reference along a probe."""
-    slope = slope or backward.slope(probe.direction)
     tolerance, exact = backward.op.tolerance, None if probe.at_kink else backward.exact
-    expected = project(exact, probe.direction) if exact else slope.value
-    reading = Reading(probe, slope, project(backward.got, probe.direction), expected)
+    got = project(backward.got, probe.direction)
+    if exact:
+        expected = project(exact, probe.direction)
+        # Most elements are right to within their own rounding, and then the reference need not be called.
+        if not (slope or tolerance.is_fixed) and abs(got - expected) <= (own := _own_rounding(backward, probe)):
+            return Reading(probe, _NOT_MEASURED, got, expected, {noise.title(gradient_rounding): own})
+    slope = slope or backward.slope(probe.direction)
+    expected = expected if exact else slope.value
+    reading = Reading(probe, slope, got, expected)
     reading.allowances["finite differences"] = 0 if exact else slope.slack
     for allowance in (*((rtol_and_atol,) if tolerance.is_fixed else ROUNDING), *MEASUREMENT):
         amount = allowance(backward, reading, backward.stream(allowance.__name__))
@@ -102,15 +105,19 @@ def rtol_and_atol(backward: Backward, reading: Reading, rng: Generator) -> float
 
 def gradient_rounding(backward: Backward, reading: Reading, rng: Generator) -> float:
     """Every op: the backward pass's sums in any order, two roundings to the gradient's dtype, and underflow."""
+    return backward.sum_error * combined(reading.slope.terms) + _own_rounding(backward, reading.probe)
+
+
+def _own_rounding(backward: Backward, probe: Probe) -> float:
     floor = _LARGEST_FACTOR * backward.op.accumulator.smallest_normal
     floor += FAST_MATH_ERROR * (backward.op.tolerance.precision == "fast-math")
     floor += backward.op.tolerance.intermediate_underflow * backward.amplification
-    total = backward.sum_error * combined(reading.slope.terms)
-    for name, shares in along(backward.got, reading.probe.direction).items():
+    total = 0.0
+    for name, shares in along(backward.got, probe.direction).items():
         stored = backward.formats[name]
         total += (2 * stored.roundoff + backward.sum_error) * combined(shares)
-        total += (stored.negligible + floor) * float(np.abs(reading.probe.direction[name]).sum())
-        total += _BIAS * backward.saved_roundoff * float(np.abs(shares).sum()) if reading.probe.aligned else 0
+        total += (stored.negligible + floor) * float(np.abs(probe.direction[name]).sum())
+        total += _BIAS * backward.saved_roundoff * float(np.abs(shares).sum()) if probe.aligned else 0
     return total
 
 
@@ -160,14 +167,6 @@ def hidden_cancellation(backward: Backward, reading: Reading, rng: Generator) ->
     return _HIDDEN_SIZE * backward.intermediate_error * peak(backward.weights) * reading.length
 
 
-def cancellation_at_ties(backward: Backward, reading: Reading, rng: Generator) -> float:
-    """Normalising a constant row: each element has a huge slope, and moving them together hides that those cancel."""
-    if not reading.probe.keeps_ties:
-        return 0
-    parted = backward.slope({name: backward.differences.dense(name, rng) for name in reading.probe.direction})
-    return _LEFT_AT_TIES * (combined(finite_magnitudes(parted.terms)) + parted.slack)
-
-
 def gradient_conditioning(backward: Backward, reading: Reading, rng: Generator) -> float:
     """Slopes that change fast, as those of `sin(1.1 * x)` at large x: how far they move if the inputs are rounded."""
     probe, point = reading.probe, backward.oracle.point
@@ -190,17 +189,6 @@ def unstable_forward(backward: Backward, reading: Reading, rng: Generator) -> fl
     return _cancelled(backward, reading.probe, noise.ROUNDINGS * roundoff * instability**2)
 
 
-def unstable_divisor(backward: Backward, reading: Reading, rng: Generator) -> float:
-    """A standard deviation's gradient divides by the output, and so inherits its relative error."""
-    terms, direction = finite_magnitudes(reading.slope.terms), reading.probe.direction
-    for _ in range(2):
-        # The elements of one direction may happen to cancel in an output's slope, and their errors do not.
-        other = {name: direction[name] * pattern for name, pattern in noise.patterns(direction, rng).items()}
-        terms = np.maximum(terms, finite_magnitudes(backward.slope(other).terms))
-    relative = finite_magnitudes(backward.differences.instability / backward.differences.centre)
-    return combined(np.minimum(noise.ROUNDINGS * backward.roundoff * relative, _MOST_INHERITED) * terms)
-
-
 def computed_positions(backward: Backward, reading: Reading, rng: Generator) -> float:
     """Resampling: a rounded coordinate moves a little of one element's gradient to its neighbour."""
     error = backward.op.position_roundings * backward.roundoff
@@ -214,7 +202,7 @@ def one_element_normalised(backward: Backward, reading: Reading, rng: Generator)
 
 
 def rounded_framework_operations(backward: Backward, reading: Reading, rng: Generator) -> float:
-    """Autodiff of unfused half-precision code, under `precision=`: both passes round after each step."""
+    """Autodiff of a formula that cancels, as a correlation of two points does: both passes round after each step."""
     return sum(combined(backward.rounding_errors[name] * move) for name, move in reading.probe.direction.items())
 
 
@@ -246,10 +234,8 @@ ROUNDING: tuple[Allowance, ...] = (
     cancellation,
     saturation,
     hidden_cancellation,
-    cancellation_at_ties,
     gradient_conditioning,
     unstable_forward,
-    unstable_divisor,
     computed_positions,
     one_element_normalised,
     rounded_framework_operations,

@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
-from ...spec.formats import Array, finite_magnitudes, float_format, is_float, peak
+from ...spec.formats import SINGLE, Array, finite_magnitudes, float_format, is_float, peak
 from ..error_model import noise
 from ..error_model.profile import Profile
 from ..error_model.tolerance import SHARP
@@ -89,9 +89,10 @@ class Backward:
 
     @cached_property
     def rounding_errors(self) -> dict[str, Array]:
-        """How far the reference's gradients move when each of its operations is rounded to the declared precision."""
+        """How far the reference's gradients move when each of its operations is rounded, to float32 or as declared."""
+        roundoff = self.op.tolerance.intermediate_roundoff or SINGLE.roundoff * (self.op.accumulator is SINGLE)
         errors = {name: np.zeros(got.shape) for name, got in self.got.items()}
-        for oracle in self.op.rounded_references(self.stream("rounding_errors"), _DRAWS):
+        for oracle in self.op.rounded_references(self.stream("rounding_errors"), _DRAWS if self.exact else 0, roundoff):
             if self.exact and (rounded := oracle.vjp({}, self.wide_cotangents)):
                 for name, error in errors.items():
                     errors[name] = np.maximum(error, finite_magnitudes(rounded[name] - self.exact[name]))

@@ -153,8 +153,11 @@ class GradientCheck:
         elsewhere[positions] = False
         backward = self._run_backward(elsewhere | self._not_finite, Kinks(elsewhere, np.zeros(mask.shape), False))
         for position in positions:
-            probe = replace(self._single(name, position), at_kink=True)
-            if np.isfinite(backward.got[name].flat[position]) and (reading := read(backward, probe)).is_wrong:
+            probe = self._single(name, position)
+            # The reference's own choice is right too, such as the slope of 1 that a cast has where it rounds.
+            if not np.isfinite(backward.got[name].flat[position]) or _is_the_exact_gradient(backward, name, position):
+                continue
+            if (reading := read(backward, replace(probe, at_kink=True))).is_wrong:
                 raise self._mismatch(backward, reading)
 
     def _gradients(self, cotangents: Sequence[Array]) -> dict[str, Array]:
@@ -296,6 +299,13 @@ class GradientCheck:
         if not wrong.any():
             return report.wrong_in_sum(label, reading.got, reading.expected, reading.allowed, reading.largest_allowance)
         return report.mismatch(label, got, expected, allowed, wrong, seen, terms.__getitem__)
+
+
+def _is_the_exact_gradient(backward: Backward, name: str, position: int) -> bool:
+    if backward.exact is None:
+        return False
+    got, exact = backward.got[name].flat[position], backward.exact[name].flat[position]
+    return bool(abs(got - exact) <= 2 * backward.formats[name].roundoff * abs(exact))
 
 
 def _bisect(backward: Backward, name: str, move: Array) -> int:

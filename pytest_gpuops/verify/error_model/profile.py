@@ -137,9 +137,8 @@ class Profile:
                 return 0.0
         return _LARGEST_SCALE * peak(oracle.point[name])
 
-    def rounded_references(self, rng: np.random.Generator, draws: int) -> Iterator[Oracle]:
-        """A framework's reference with each operation rounded to the declared precision, in both directions."""
-        roundoff = self.tolerance.intermediate_roundoff
+    def rounded_references(self, rng: np.random.Generator, draws: int, roundoff: float) -> Iterator[Oracle]:
+        """A framework's reference with each of its operations rounded, in both directions."""
         for phase in rng.uniform(0, 2 * math.pi, draws if roundoff else 0).tolist():
             for size in (2 * roundoff, -2 * roundoff):
                 rounding = Rounding(size, self.tolerance.intermediate_underflow, roundoff / DOUBLE.roundoff, phase)

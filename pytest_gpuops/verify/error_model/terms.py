@@ -158,7 +158,7 @@ def rounded_operations(op: Profile, rng: Generator) -> Iterator[Errors]:
 
 def rounded_framework_operations(op: Profile, rng: Generator) -> Iterator[Errors]:
     """The same for a framework's reference, under `precision=`: unfused half-precision code rounds after each step."""
-    for oracle in op.rounded_references(rng, _DRAWS):
+    for oracle in op.rounded_references(rng, _DRAWS, op.tolerance.intermediate_roundoff):
         for changes in op.changes(oracle.at({})):
             yield [finite_magnitudes(x) if inexact else x for x, inexact in zip(changes, op.is_float, strict=True)]
 
