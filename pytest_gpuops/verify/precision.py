@@ -40,6 +40,8 @@ _SMOOTH = 0.2
 # It is a constant factor if most ratios differ from that by less than this share of its distance from 1.
 _FACTOR_SPREAD, _MOST = 0.3, 0.75
 _FEWEST_SAMPLES = 4
+# In elements. Judging a larger failure again for each precision would hold its report up for minutes.
+_LARGEST_EXAMPLE = 2**21
 # TF32 seldom leaves a typical element with a larger relative error than this.
 _PAST_TF32 = 2.0**-10
 
@@ -48,6 +50,8 @@ def advice(judge: Judge, domain: Domain, run: Run, finding: Finding, waiting: It
     """Lines for the report of a failure. `waiting` has the check's examples that have not passed yet."""
     example = finding.example
     if not isinstance(finding.failure, Mismatch) or judge.tolerance.is_fixed or judge.subject.lost:
+        return []
+    if sum(array.size for array in example.arrays.values()) > _LARGEST_EXAMPLE:
         return []
     # Another problem must not hide the fault in hand.
     with suppress(Exception), run_notes.collect():

@@ -122,7 +122,8 @@ def conditioning(op: Profile, rng: Generator) -> Iterator[Errors]:
     size = op.relative_error
     # A declared precision leaves the noise little larger than the true errors, so a few draws may all fall short.
     for draw in range(2 * _DRAWS if op.tolerance.precision else _DRAWS):
-        keeps_ties = draw % 3 == 1
+        if not ((keeps_ties := draw % 3 == 1) or any(op.is_float) or op.has_exact_inputs):
+            continue
         patterns = noise.patterns(op.oracle.point, rng, keep_ties=keeps_ties, xp=op.oracle.xp)
         # The errors of a running sum follow its partial sums, which are large if the summands are sorted.
         for pattern in patterns.values() if draw == _DRAWS // 2 else ():

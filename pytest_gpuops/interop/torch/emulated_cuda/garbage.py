@@ -44,6 +44,11 @@ def install() -> None:
             with allowed():
                 return original(*arguments, **keywords)
 
+    @wrapping(torch.Tensor, "tolist")
+    def tolist(original: Callable[..., Any], tensor: Any) -> Any:
+        """By way of a copy that Python makes, so that it is watched."""
+        return tensor.cpu().tolist() if type(tensor) is torch.Tensor and tensor.is_cuda else original(tensor)
+
 
 def _users_lines() -> list[tuple[str, int]]:
     """The innermost first. There are none in a backward pass that only C++ runs."""
@@ -131,6 +136,21 @@ class _WatchedTensor(torch.Tensor):  # type: ignore[misc]
         array = super().numpy(**keywords).view(_WatchedArray)
         array.gpuops_watch = self.gpuops_watch
         return array
+
+    def tolist(self) -> Any:
+        values = super().tolist()
+        return _WatchedList(values, self.gpuops_watch) if self.ndim else values
+
+
+class _WatchedList(list[Any]):
+    def __init__(self, values: list[Any], watch: _Watch) -> None:
+        super().__init__(values)
+        self._watch = watch
+
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        self._watch.note_index(index)
+        return part
 
 
 class _WatchedArray(np.ndarray[Any, Any]):

@@ -79,6 +79,7 @@ def test_a_random_op_is_not_taken_for_garbage():
 def test_the_written_part_of_a_host_copy_may_be_read():
     assert half_written().cpu()[:4].tolist() == [1] * 4
     assert half_written().cpu().numpy()[:4].tolist() == [1] * 4
+    assert half_written().tolist()[:4] == half_written().cpu().tolist()[:4] == [1] * 4
     assert "nan" in repr(half_written())
 
 
@@ -96,6 +97,16 @@ def test_the_unwritten_part_of_a_host_copy():
     """Fails: uninitialised.*copy to the host"""
     copy = half_written().cpu()
     copy[:4], copy[4]
+
+
+def test_the_unwritten_part_of_a_list():
+    """Fails: uninitialised.*copy to the host"""
+    half_written().tolist()[:5]
+
+
+def test_a_whole_list():
+    """Fails: uninitialised.*copy to the host"""
+    sum(half_written().tolist())
 
 
 def test_a_comparison_that_nan_would_pass():
