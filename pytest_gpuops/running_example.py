@@ -35,7 +35,6 @@ class Record:
     offered: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Shared by all the examples of a check.
     variables: dict[Hashable, Variable] = field(default_factory=dict)
-    prefers_few_shapes: bool = False
     instructions: int = 0
     output_elements: int = 0
     seeds_given: int = 0
@@ -72,12 +71,6 @@ def choose(label: str, options: Sequence[str]) -> int | None:
 def choices_made() -> dict[str, str]:
     """The option that each call of `choose` has taken so far in this example."""
     return {label: _current.choices[label] for label in _current.offered} if _current else {}
-
-
-def prefer_few_shapes() -> None:
-    """Say that each new shape costs a compilation, so that the remaining examples share shapes."""
-    if _current is not None:
-        _current.prefers_few_shapes = True
 
 
 def next_seed() -> int | None:

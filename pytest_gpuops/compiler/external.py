@@ -86,10 +86,15 @@ def stamp(path: str | Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+def prerequisites(rule_file: Path) -> list[str]:
+    """The files that a compiler's Make rule lists."""
+    rule = os.fsdecode(rule_file.read_bytes()).replace("\\\n", " ").partition(": ")[2]
+    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", name) for name in re.findall(r"(?:\\ |\S)+", rule)]
+
+
 def outside_headers(stage: Stage, rule_file: str, include_dirs: Iterable[str]) -> set[str]:
     """The headers in a compiler's Make rule, and the folders in which a new file would be found before them."""
-    rule = os.fsdecode((stage.root / rule_file).read_bytes()).replace("\\\n", " ").partition(":")[2]
-    names = [re.sub(r"\\([ #])|\$(\$)", r"\1\2", name) for name in re.findall(r"(?:\\ |\S)+", rule)]
+    names = prerequisites(stage.root / rule_file)
     headers = {os.path.abspath(stage.root / name) for name in names if not stage.holds(name)}
     # A name through one of the stage's links would not outlive the stage.
     headers = {os.path.realpath(path) if Path(path).is_relative_to(stage.root) else path for path in headers}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import CompileError, Unsupported
 from . import cxx, names, signature
-from .builder import Builder, Result
+from .builder import Builder
 from .cpp_declarations import Declaration
 from .options import BuildOptions
 from .signature import Parameter
@@ -21,6 +21,9 @@ _NUMBERS_A_PARAMETER = 5
 _Receiver = ctypes.CFUNCTYPE(None, ctypes.c_int)
 _Call = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
 
+loaded_files: dict[str, bytes] = {}
+"""The content of each library that `load_library` has loaded, by its path. The file itself is gone."""
+
 
 @dataclass(frozen=True)
 class HostFunction:
@@ -30,8 +33,6 @@ class HostFunction:
     call: Callable[..., bytes | None]
     """Takes the packed arguments, their offsets and room for the result. Returns the message of an exception."""
     library: ctypes.CDLL
-    content: bytes = b""
-    """The library's file, which is deleted once it has been loaded."""
 
     def with_parameters(self, parameters: Sequence[Parameter]) -> "HostFunction":
         return replace(self, parameters=tuple(parameters))
@@ -68,17 +69,13 @@ class HostProgram:
             built = self._base if qualified in self._base.kernels else self._builder.build([qualified])
         except CompileError as error:
             raise names.lookup_error(self.source.name, name, known, error) from None
-        return _function(built, qualified, names.parameter_names(self._declared.get(names.bare(qualified), [])))
+        labels = names.parameter_names(self._declared.get(names.bare(qualified), []))
+        return described_function(qualified, _load(built.content), built.kernels.index(qualified), labels)
 
 
 def is_member(function: Declaration) -> bool:
     words = [token.text for token in function.head[: function.parameter_list]]
     return "operator" in words or words[-2:-1] in (["::"], ["~"])
-
-
-def _function(built: Result, name: str, labels: list[str]) -> HostFunction:
-    function = described_function(name, _load(built.content), built.kernels.index(name), labels)
-    return replace(function, content=built.content)
 
 
 def described_function(name: str, library: ctypes.CDLL, place: int, labels: list[str]) -> HostFunction:
@@ -98,19 +95,22 @@ def described_function(name: str, library: ctypes.CDLL, place: int, labels: list
     return HostFunction(name, signature.from_numbers(described[1:], labels), result, call, library)
 
 
-@lru_cache(maxsize=256)
-def _load(content: bytes) -> ctypes.CDLL:
-    # From a private copy, since the cache may drop its entry at any time.
+def load_library(content: bytes) -> ctypes.CDLL:
+    """Load a private copy, since the cache may drop its entry at any time."""
     with tempfile.TemporaryDirectory(prefix="gpuops-") as folder, _float_environment_kept():
-        path = Path(folder, "kernels.so")
+        path = Path(folder, "library.so")
         path.write_bytes(content)
+        loaded_files[str(path)] = content
         try:
             return ctypes.CDLL(str(path))
         except OSError as error:
             raise CompileError(
-                f"The CPU kernels compile, but do not load: {error}. Check libraries= and library_dirs=, "
+                f"The code compiles, but does not load: {error}. Check libraries= and library_dirs=, "
                 "and that TMPDIR is a folder from which programs may run."
             ) from None
+
+
+_load = lru_cache(maxsize=256)(load_library)
 
 
 @contextmanager

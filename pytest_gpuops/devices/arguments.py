@@ -72,9 +72,32 @@ def describe(parameter: Parameter) -> str:
     return f"{base}{'*' if parameter.is_pointer else ''} {parameter.name}".strip()
 
 
-def argument_error(kernel: str, place: int, parameter: Parameter, error: Exception) -> Exception:
-    kind = next((kind for kind in (TypeError, IntegerTooLarge) if isinstance(error, kind)), ValueError)
-    return kind(f"Argument {place + 1} of {kernel}, `{describe(parameter)}`: {error}")
+class Signature:
+    """A function's parameters, with a converter for each. `place` tells a user where its arguments go."""
+
+    def __init__(
+        self, name: str, parameters: Sequence[Parameter], converter: Callable[[Parameter], Converter], place: str = ""
+    ) -> None:
+        self._name, self._parameters, self._place = name, parameters, place
+        # Numbered here, since a zip or an enumerate in each launch would be slower.
+        self._converters = list(enumerate(map(converter, parameters)))
+
+    def __str__(self) -> str:
+        return f"{self._name}({', '.join(map(describe, self._parameters))})"
+
+    def convert(self, arguments: Sequence[Any], memories: list[Memory]) -> list[Any]:
+        __tracebackhide__ = True
+        if len(arguments) != len(self._converters):
+            raise TypeError(f"{self} takes {len(self._converters)} arguments{self._place}, not {len(arguments)}.")
+        values: list[Any] = []
+        try:
+            for place, convert in self._converters:
+                values.append(convert(arguments[place], memories))
+        except (TypeError, ValueError) as error:
+            kind = next((kind for kind in (TypeError, IntegerTooLarge) if isinstance(error, kind)), ValueError)
+            parameter = describe(self._parameters[len(values)])
+            raise kind(f"Argument {len(values) + 1} of {self._name}, `{parameter}`: {error}") from None
+        return values
 
 
 def make_converter(parameter: Parameter, device: BaseDevice) -> Converter:

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from .. import run_notes
 from ..compiler import HostFunction, HostProgram, Parameter
 from ..errors import CompilerMissing
-from ..runtime import guard, host_lines
+from ..runtime import guard
 from ..settings import settings
-from .arguments import Converter, Layout, accepted_dtypes, argument_error, describe, make_converter, wrong_dtype
+from .arguments import Converter, Layout, Signature, accepted_dtypes, make_converter, wrong_dtype
 from .array import BaseDevice, DeviceArray
 from .backend import Memory
 from .host_memory import Argument, address_in_place, guarded_copies
@@ -52,27 +52,16 @@ class HostKernel:
         self._function = function
         self._layout = Layout(function.parameters)
         self._offsets = (ctypes.c_int * len(function.parameters))(*self._layout.offsets)
-        self._converters = [
-            host_array(parameter) if parameter.is_pointer else _value(parameter, device)
-            for parameter in function.parameters
-        ]
+        self._signature = Signature(self.name, function.parameters, partial(_converter, device))
         self._pointer_places = [place for place, parameter in enumerate(function.parameters) if parameter.is_pointer]
 
     def __repr__(self) -> str:
-        return f"<CPU kernel {self._signature()}>"
+        return f"<CPU kernel {self._signature}>"
 
     def __call__(self, *args: Any) -> Any:
         """Run the function on NumPy arrays, device arrays and scalars, and return its result."""
         __tracebackhide__ = True
-        parameters = self._function.parameters
-        if len(args) != len(parameters):
-            raise TypeError(f"{self._signature()} takes {len(parameters)} arguments, not {len(args)}.")
-        values: list[Any] = []
-        try:
-            for convert, argument in zip(self._converters, args, strict=True):
-                values.append(convert(argument, []))
-        except (TypeError, ValueError) as error:
-            raise argument_error(self.name, len(values), parameters[len(values)], error) from None
+        parameters, values = self._function.parameters, self._signature.convert(args, [])
         arrays = {place: args[place] for place in self._pointer_places if args[place] is not None}
         if self._device.is_checking or any(map(_is_on_a_gpu, arrays.values())):
             arguments = [Argument(place, parameters[place], array) for place, array in arrays.items()]
@@ -101,16 +90,12 @@ class HostKernel:
 
     @cached_property
     def _guarded_entry(self) -> Any:
-        host_lines.remember(self._function.library._name, self._function.content)
         try:
             guard.watch(self._function.library)
         except CompilerMissing:
             run_notes.note("a crash in a CPU kernel would end the run, as the guard against that needs g++")
             return None
         return self._function.call
-
-    def _signature(self) -> str:
-        return f"{self.name}({', '.join(map(describe, self._function.parameters))})"
 
 
 def _is_on_a_gpu(array: Any) -> bool:
@@ -148,7 +133,9 @@ def host_array(parameter: Parameter) -> Converter:
     return check
 
 
-def _value(parameter: Parameter, device: BaseDevice) -> Converter:
+def _converter(device: BaseDevice, parameter: Parameter) -> Converter:
+    if parameter.is_pointer:
+        return host_array(parameter)
     convert = make_converter(parameter, device)
 
     def convert_plain(value: Any, memories: list[Memory]) -> Any:

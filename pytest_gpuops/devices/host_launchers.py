@@ -8,6 +8,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 from .. import run_notes
 from ..compiler import HostFunction, Parameter, Program
 from ..runtime.launchers import Build, LauncherProgram
-from .arguments import Converter, argument_error, describe, make_converter
+from .arguments import Converter, Signature, make_converter
 from .array import BaseDevice
 from .backend import Memory
 from .host import host_array, returned_value
@@ -85,13 +86,10 @@ class Launcher:
         self._runner = runner
         self._place = place
         self._carry_variables = carry_variables
-        self._converters = [
-            _pointer(parameter, device) if parameter.is_pointer else make_converter(parameter, device)
-            for parameter in function.parameters
-        ]
+        self._signature = Signature(self.name, function.parameters, partial(_converter, device))
 
     def __repr__(self) -> str:
-        return f"<host function {self._signature()}>"
+        return f"<host function {self._signature}>"
 
     def __call__(self, *args: Any) -> Any:
         """Run the function, wait for the device, and return the function's result.
@@ -99,16 +97,8 @@ class Launcher:
         A pointer takes a device array, a NumPy array for host memory, or None. A stream takes None.
         """
         __tracebackhide__ = True
-        parameters = self._function.parameters
-        if len(args) != len(parameters):
-            raise TypeError(f"{self._signature()} takes {len(parameters)} arguments, not {len(args)}.")
-        values: list[Any] = []
         memories: list[Memory] = []
-        try:
-            for convert, argument in zip(self._converters, args, strict=True):
-                values.append(convert(argument, memories))
-        except (TypeError, ValueError) as error:
-            raise argument_error(self.name, len(values), parameters[len(values)], error) from None
+        values = self._signature.convert(args, memories)
         variables = self._runner.variables
         self._carry_variables(self._runner, {name: name for name in variables}, variables.__getitem__)
         run_notes.count("host function calls")
@@ -126,12 +116,11 @@ class Launcher:
             import_module("pytest_gpuops.interop.jax.emulated_ffi.registration").redirect_handlers()
         return ctypes.c_void_p(self._runner.library.address(self._place))
 
-    def _signature(self) -> str:
-        return f"{self.name}({', '.join(map(describe, self._function.parameters))})"
 
-
-def _pointer(parameter: Parameter, device: BaseDevice) -> Converter:
+def _converter(device: BaseDevice, parameter: Parameter) -> Converter:
     """Host code may expect memory of either side, and only the argument says which."""
+    if not parameter.is_pointer:
+        return make_converter(parameter, device)
     on_device, check_host_array = make_converter(replace(parameter, layout=None), device), host_array(parameter)
     struct = make_converter(replace(parameter, is_pointer=False), device) if parameter.layout else None
 

@@ -14,7 +14,7 @@ from .. import running_example
 from ..compiler import Binary, CompiledKernel, Parameter, Prebuilt, Program
 from ..compiler.resources import registers_and_local_bytes
 from ..errors import CheckFailure, CompileError, LaunchFailure, UnknownName, Unsupported
-from .arguments import argument_error, describe, make_converter
+from .arguments import Signature, make_converter
 from .array import BaseDevice
 from .backend import NO_ATTRIBUTES, Dim3, LaunchAttributes, Memory, Module
 from .launch_attributes import ClusterDemands, check_cluster, check_cooperative
@@ -162,8 +162,8 @@ class Kernel:
         self._compiled = compiled
         self._before_launch = before_launch
         self._function = module.function(compiled)
-        # Numbered here, since a zip or an enumerate in each launch would be slower.
-        self._converters = list(enumerate(make_converter(parameter, device) for parameter in compiled.parameters))
+        converter = partial(make_converter, device=device)
+        self._signature = Signature(self.name, compiled.parameters, converter, " after grid and block")
         self._max_threads = min(device.info.max_threads_per_block, self._function.max_threads)
         self._max_grid_x = device.info.max_grid[0]
         self._max_shared = device.info.max_shared_per_block - self._function.static_shared
@@ -172,7 +172,7 @@ class Kernel:
         self._needs_clusters = bool(self._cluster_demands.extents or self._cluster_demands.is_required)
 
     def __repr__(self) -> str:
-        return f"<kernel {self._signature()}>"
+        return f"<kernel {self._signature}>"
 
     def __call__(self, *args: object, **keywords: object) -> NoReturn:
         """For those used to CuPy's `kernel(grid, block, args)` or Numba's `kernel[grid, block](*args)`."""
@@ -203,17 +203,8 @@ class Kernel:
         attributes = NO_ATTRIBUTES
         if cluster is not None or cooperative is not False or self._needs_clusters:
             attributes = self._checked_attributes(blocks, threads, shared, cluster, cooperative)
-        if len(args) != len(self._converters):
-            raise TypeError(
-                f"{self._signature()} takes {len(self._converters)} arguments after grid and block, not {len(args)}."
-            )
-        values: list[Any] = []
         memories: list[Memory] = []
-        try:
-            for place, convert in self._converters:
-                values.append(convert(args[place], memories))
-        except (TypeError, ValueError) as error:
-            raise argument_error(self.name, len(values), self._compiled.parameters[len(values)], error) from None
+        values = self._signature.convert(args, memories)
         if 0 in blocks:
             return
         if self._before_launch:
@@ -230,9 +221,6 @@ class Kernel:
         threads = math.prod(self._checked_extents(1, block)[1])
         registers, local_bytes = registers_and_local_bytes(self._compiled.binary.cubin, self._compiled.symbol)
         return Resources(registers, local_bytes, self._function.occupancy(threads, self._checked_shared(shared)))
-
-    def _signature(self) -> str:
-        return f"{self.name}({', '.join(map(describe, self._compiled.parameters))})"
 
     def _checked_extents(self, grid: Extent, block: Extent) -> tuple[Dim3, Dim3]:
         info = self._device.info

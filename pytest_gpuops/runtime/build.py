@@ -1,6 +1,5 @@
 """Compiles the guard and the stand-in, once for each machine and CUDA version, and loads native libraries."""
 
-import ctypes
 import os
 import re
 import shutil
@@ -13,8 +12,7 @@ from .. import cache as disk_cache
 from .. import files
 from ..compiler import cxx, external, nvcc, toolkit
 from ..compiler.headers import CUBLAS_FOLDER
-from ..errors import CompileError, CompilerMissing
-from . import host_lines
+from ..errors import CompilerMissing
 from .flags import LIBRARY, link_flags, nvcc_arguments
 
 __all__ = ["ABI", "FALLBACK_HEADERS", "include_dirs", "link_flags", "nvcc_arguments", "write_libraries"]
@@ -110,21 +108,6 @@ def write_libraries(folder: Path) -> None:
             (folder / name).symlink_to(_STAND_IN_FILE)
         except FileExistsError:
             continue
-
-
-def load(content: bytes) -> ctypes.CDLL:
-    """Load a copy of its own, since the cache may drop its entry at any time."""
-    with tempfile.TemporaryDirectory(prefix="gpuops-") as folder:
-        path = Path(folder, "library.so")
-        path.write_bytes(content)
-        host_lines.remember(str(path), content)
-        try:
-            return ctypes.CDLL(str(path))
-        except OSError as error:
-            raise CompileError(
-                f"Compiled code does not load: {error}. Check libraries= and library_dirs=, "
-                "and that TMPDIR is a folder from which programs may run."
-            ) from None
 
 
 def compiled(name: str, inputs: Sequence[Path], prepare: Callable[[Path], list[str]]) -> bytes:

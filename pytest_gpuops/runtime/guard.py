@@ -11,6 +11,7 @@ import signal
 from functools import cache
 from typing import Any
 
+from ..compiler.host_program import load_library
 from ..errors import CheckFailure, Unsupported
 from . import build, host_lines
 
@@ -77,7 +78,7 @@ class Report(ctypes.Structure):
 
 @cache
 def library() -> ctypes.CDLL:
-    loaded = build.load(build.guard_library())
+    loaded = load_library(build.guard_library())
     loaded.gpuops_guard_call.argtypes = [*[ctypes.c_void_p] * 4, ctypes.c_double, ctypes.c_void_p]
     loaded.gpuops_guard_report.restype = ctypes.POINTER(Report)
     loaded.gpuops_guard_everywhere.argtypes = [ctypes.c_double]

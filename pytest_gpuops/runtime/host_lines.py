@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import PurePath
 
 from ..compiler import external
+from ..compiler.host_program import loaded_files
 from ..errors import CompilerMissing
 
 _NOT_USERS = re.compile(
@@ -28,8 +29,6 @@ _BRANCHES_FOLLOWED = 8
 UNDEFINED = "gpuops_undefined_"
 """Starts the name of the closed pages that stand for a variable which no library defines."""
 
-_contents: dict[str, bytes] = {}
-
 
 class _SymbolInfo(ctypes.Structure):
     _fields_ = [
@@ -38,11 +37,6 @@ class _SymbolInfo(ctypes.Structure):
         ("symbol", ctypes.c_char_p),
         ("start", ctypes.c_void_p),
     ]
-
-
-def remember(path: str, content: bytes) -> None:
-    """For a library whose file is deleted once it has been loaded."""
-    _contents[path] = content
 
 
 def is_users(path: str) -> bool:
@@ -134,10 +128,10 @@ def library_of(address: int) -> tuple[str, int]:
 
 def _inspect(path: str, command: list[str]) -> str:
     with tempfile.NamedTemporaryFile(prefix="gpuops-") as copy:
-        copy.write(_contents.get(path, b""))
+        copy.write(loaded_files.get(path, b""))
         copy.flush()
         try:
-            works, text = external.run([*command, copy.name if path in _contents else os.path.abspath(path)])
+            works, text = external.run([*command, copy.name if path in loaded_files else os.path.abspath(path)])
         except CompilerMissing:
             return ""
     return text if works else ""

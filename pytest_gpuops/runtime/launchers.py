@@ -10,10 +10,10 @@ from typing import Any
 from ..compiler import Program, names
 from ..compiler.builder import Builder, Result
 from ..compiler.cpp_declarations import Declaration, declarations, flatten, spell
-from ..compiler.host_program import HostFunction, described_function, is_member
+from ..compiler.host_program import HostFunction, described_function, is_member, load_library
 from ..errors import CompileError, UnknownName
 from ..ptx.demangle import demangle
-from . import build, guard, modules
+from . import guard, modules
 from .linking import ExpandingRoute, LauncherRoute, Libraries
 
 _EXPLICIT_INSTANCE = re.compile(r"\btemplate\s+[\w:\s*]+?([\w:]+\s*<[^;(){}]*>)\s*\([^;{}]*\)\s*;")
@@ -30,7 +30,7 @@ class Library:
     """One loaded copy of a source, with host and device variables of its own."""
 
     def __init__(self, content: bytes) -> None:
-        self.loaded = build.load(content)
+        self.loaded = load_library(content)
         guard.watch(self.loaded)
 
     def variables(self) -> dict[str, tuple[int, int]]:

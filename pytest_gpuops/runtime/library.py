@@ -11,6 +11,7 @@ from functools import wraps
 from typing import Any, NamedTuple, cast
 
 from .. import emulator, run_notes
+from ..compiler.host_program import load_library
 from ..emulator import footprints, launch_hooks
 from ..emulator.allocation import space
 from ..emulator.kernel import LoadedKernel
@@ -93,7 +94,7 @@ class Runtime:
 
     def __init__(self) -> None:
         guard.library()
-        self.library = library = build.load(build.stand_in_library())
+        self.library = library = load_library(build.stand_in_library())
         self.listeners: list[Callable[[Exception], None]] = []
         """Each is told of every fault, at once and on the thread that found it."""
         self.launch_listeners: list[Callable[[], None]] = []

@@ -14,7 +14,7 @@ from .judge import Judge
 from .reference import NumpyReference, Reference
 from .subjects.declaration import Declaration
 from .subjects.forms import Forms
-from .subjects.framework import FrameworkReference, FrameworkSubject
+from .subjects.framework import FrameworkReference, FrameworkSubject, Knowledge
 from .subjects.op import op_subjects
 from .subjects.subject import KernelSubject, Subject
 from .variants import VariantJudge
@@ -36,6 +36,7 @@ class Functions:
     def judge(self, device: Device, names: Sequence[str], tolerance: Tolerance, repeatable: bool) -> Judge:
         declaration = Declaration.of(self.forward)
         adapter = None if self.framework is None else open_adapter(self.framework, device)
+        known = Knowledge()
         reference: Reference
         if self.reference is None:
             assert declaration is not None
@@ -44,7 +45,7 @@ class Functions:
             reference = (
                 NumpyReference(self.reference)
                 if adapter is None
-                else FrameworkReference(adapter, Forms(adapter, self.reference))
+                else FrameworkReference(adapter, Forms(adapter, self.reference), known)
             )
         constants = declaration.constants(names) if declaration else []
         partly_defined = [place for place, rule in enumerate(self.outputs) if rule.defined]
@@ -58,7 +59,14 @@ class Functions:
         subject: Subject
         if adapter is not None:
             subject = FrameworkSubject(
-                device, adapter, self.forward, self.backward, self.in_place, constants, partly_defined=partly_defined
+                device,
+                adapter,
+                self.forward,
+                self.backward,
+                self.in_place,
+                constants,
+                partly_defined=partly_defined,
+                known=known,
             )
             variants = subject.variants(self.transforms)
         elif self.transforms:

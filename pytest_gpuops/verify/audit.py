@@ -14,7 +14,7 @@ from ..errors import CheckFailure
 from ..spec.formats import Array, differing_bits, distance, float_format, is_float, peak, same_bits
 from . import report
 from .generate.examples import Example
-from .subjects.subject import Result, Subject
+from .subjects.subject import Passes, Result
 
 Results = Sequence[Result | None]
 
@@ -46,7 +46,7 @@ class Audit:
 
     def __init__(
         self,
-        subject: Subject,
+        subject: Passes,
         example: Example,
         judge_values: Callable[[Sequence[Result]], bool],
         passed: "Audit | None" = None,

@@ -20,7 +20,7 @@ from .generate.examples import Example
 from .outputs import StandardForm, StandardReference, StandardSubject
 from .pairs import InPairs
 from .reference import BadReference, Oracle, Reference
-from .subjects.subject import Result, Subject
+from .subjects.subject import Passes, Result, Subject
 from .values import ValueCheck
 
 
@@ -71,7 +71,7 @@ class Judge:
         if (oracle := passed.values.oracle if passed else self._oracle(example, form)) is None:
             return None
         running_example.count_outputs(sum(output.size for output in oracle.expected))
-        subject = self.subject
+        subject: Passes = self.subject
         if self.outputs:
             subject = StandardSubject(subject, form, oracle, self.tolerance, self.repeatable)
         values = passed.values if passed else ValueCheck(oracle, self.tolerance)

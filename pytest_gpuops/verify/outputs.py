@@ -22,7 +22,7 @@ from .error_model.tolerance import Tolerance
 from .generate.examples import Example
 from .pairs import as_pairs
 from .reference import NumpyReference, Oracle, Reference, Rounding
-from .subjects.subject import BackwardPass, Result, Subject
+from .subjects.subject import BackwardPass, Passes, Result
 
 _BLAME = "This is a mistake in the test, not in the kernel."
 
@@ -176,7 +176,7 @@ class StandardSubject:
     """The op on one example, with its outputs in the standard form."""
 
     def __init__(
-        self, subject: Subject, form: StandardForm, oracle: Oracle, tolerance: Tolerance, same_bits: bool
+        self, subject: Passes, form: StandardForm, oracle: Oracle, tolerance: Tolerance, same_bits: bool
     ) -> None:
         self._subject = subject
         self._form = form
@@ -185,14 +185,6 @@ class StandardSubject:
         self._same_bits = same_bits
         self._latest: list[Array] = []
         self._order: Array | None = None
-
-    @property
-    def has_gradient(self) -> bool | None:
-        return self._subject.has_gradient
-
-    @property
-    def lost(self) -> bool:
-        return self._subject.lost
 
     def run(self, example: Example) -> list[Result]:
         __tracebackhide__ = True

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..spec.formats import Array, is_complex
 from .generate.examples import Example
-from .subjects.subject import BackwardPass, Result, Subject
+from .subjects.subject import BackwardPass, Passes, Result
 
 
 def as_pairs(value: Any) -> Any:
@@ -40,17 +40,9 @@ def in_pairs(example: Example) -> Example:
 class InPairs:
     """A subject whose complex results come as pairs. It still gets the example as it was generated."""
 
-    def __init__(self, subject: Subject, complex_outputs: Sequence[bool]) -> None:
+    def __init__(self, subject: Passes, complex_outputs: Sequence[bool]) -> None:
         self._subject = subject
         self._complex_outputs = complex_outputs
-
-    @property
-    def has_gradient(self) -> bool | None:
-        return self._subject.has_gradient
-
-    @property
-    def lost(self) -> bool:
-        return self._subject.lost
 
     def run(self, example: Example) -> list[Result]:
         __tracebackhide__ = True

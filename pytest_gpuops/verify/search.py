@@ -78,7 +78,8 @@ class _Search:
         self._runner = Runner(domain, judge, self._stages)
         self._budget = Budget(domain, self._planner, self._plan.recipes)
         self._waiting = list(self._plan.recipes)
-        self._wants_few_shapes = judge.prefers_few_shapes
+        if judge.prefers_few_shapes and session.random_examples <= DEFAULT_RANDOM_EXAMPLES:
+            self._waiting = on_few_shapes(self._waiting)
         self._replayed: Sequence[Recipe] = ()
         self._passed: list[Recipe] = []
         # The recipes that offered each (label, option) of `running_example.choose`.
@@ -114,10 +115,7 @@ class _Search:
             stage.finish()
 
     def _recipes(self) -> Iterator[Recipe]:
-        may_share_shapes = self._session.random_examples <= DEFAULT_RANDOM_EXAMPLES
         while self._waiting:
-            if self._wants_few_shapes and may_share_shapes:
-                self._waiting, may_share_shapes = on_few_shapes(self._waiting), False
             recipe: Recipe | None = self._waiting.pop(0)
             for stage in self._stages:
                 recipe = recipe and stage.adjust(recipe)
@@ -151,7 +149,6 @@ class _Search:
             self._judge.evidence.end_example()
             self._passed += [recipe] if recipe else []
         if watched:
-            self._wants_few_shapes |= outcome.record.prefers_few_shapes
             self._runner.taken.update(outcome.example.choices.items())
             for label, options in outcome.record.offered.items():
                 if recipe and len(options) > 1:

@@ -126,9 +126,8 @@ def _check_rounding(label: str, got: Array, expected: Array, errors: Array) -> N
     within_a_step = errors[normal] <= 2 * stored.roundoff * magnitudes[normal]
     if within_a_step.all() and np.unique(expected[not_nearest]).size >= _ONE_SIDED_ROUNDINGS:
         description = report.mismatch(label, got, expected, stored.roundoff * magnitudes, not_nearest)
-        raise CheckFailure(
-            "value", f"{description}\nEvery element is rounded toward zero, not to the nearest {got.dtype}."
-        )
+        description += f"\nEvery element is rounded toward zero, not to the nearest {got.dtype}."
+        raise report.Mismatch("value", lambda: description, _samples(got, expected))
 
 
 def _check_nearest_integers(oracle: Oracle, place: int, label: str, got: Array, errors: Array) -> None:

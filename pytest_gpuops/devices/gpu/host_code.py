@@ -12,9 +12,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from ... import emulator, run_notes
+from ... import emulator
 from ...emulator import launch_hooks
-from ...errors import CheckFailure, CompileError, LaunchFailure, Unsupported
+from ...errors import CheckFailure, LaunchFailure, Unsupported
 from ...runtime import guard, host_lines
 from ...runtime.launchers import Library
 from ...runtime.linking import Libraries
@@ -22,6 +22,7 @@ from ...settings import settings
 from ..array import BaseDevice
 from ..backend import Bytes, Memory
 from ..host_calls import Call, EmulatedRunner, HostBytes, Pointer, ThrownLaunchFailure
+from ..rehearsing import rehearsing
 from . import rehearsal
 from .backend import GpuBackend
 from .memory import GpuMemory
@@ -121,14 +122,9 @@ class GpuRunner:
     def _rehearse(self, call: Call) -> bytes | None:
         """Raise what the emulator finds. Where it cannot tell, note why and return None."""
         __tracebackhide__ = True
-        try:
-            result = self._emulate(call)
-        except (Unsupported, CompileError) as reason:
-            run_notes.count("launches not rehearsed")
-            run_notes.note(f"{call.function.name} was not rehearsed on the emulator: {str(reason).splitlines()[0]}")
-            return None
-        run_notes.count("launches rehearsed")
-        return result
+        with rehearsing(call.function.name, may_hang=False):
+            return self._emulate(call)
+        return None
 
     def _emulate(self, call: Call) -> bytes:
         __tracebackhide__ = True

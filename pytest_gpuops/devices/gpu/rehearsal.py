@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from ... import emulator, run_notes
+from ... import emulator
 from ...compiler import Binary, CompiledKernel
 from ...emulator import launch_hooks
-from ...errors import CheckFailure, CompileError, Unsupported
+from ...errors import CheckFailure, Unsupported
 from ..arguments import Layout
 from ..backend import ALIGNMENT, Bytes, Dim3, LaunchAttributes, aligned_bytes
 from ..emulated import emulator_arguments
 from ..probing import ProbeMemory
+from ..rehearsing import rehearsing
 from .context import Context
 from .memory import GpuMemory
 
@@ -47,16 +48,12 @@ class Rehearsal:
     ) -> bool:
         """Raise `CheckFailure` if the emulator finds a fault. Where it cannot tell, note why and return False."""
         __tracebackhide__ = True
-        try:
+        with rehearsing(kernel.name):
             if math.prod(grid) * math.prod(block) > MAX_THREADS or sum(m.nbytes for m in set(memories)) > MAX_BYTES:
                 raise Unsupported(f"it has over {MAX_THREADS:,} threads or {MAX_BYTES // 2**20} MB of arguments")
             self._emulate(kernel, grid, block, shared, values, stand_ins_for(memories), variables, attributes)
-        except (Unsupported, CompileError) as reason:
-            run_notes.count("launches not rehearsed")
-            run_notes.note(f"{kernel.name} was not rehearsed on the emulator: {str(reason).splitlines()[0]}")
-            return False
-        run_notes.count("launches rehearsed")
-        return True
+            return True
+        return False
 
     @property
     def is_probing(self) -> bool:
@@ -112,12 +109,9 @@ class Rehearsal:
         except CheckFailure as failure:
             if self.is_probing:
                 raise
-            if failure.kind == "hang":
-                raise Unsupported("it did not finish there, so the GPU decided") from None
             contents += [np.frombuffer(argument.data, np.uint8) for argument in arguments if not argument.itemsize]
             if failure.kind == "out-of-bounds" and hold_gpu_pointers(self._context, contents):
                 raise Unsupported("it follows pointers that are stored in memory") from None
-            run_notes.count("launches rehearsed")
             raise
 
 

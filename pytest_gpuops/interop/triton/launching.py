@@ -13,8 +13,9 @@ from triton.backends.compiler import GPUTarget
 
 from ... import emulator, run_notes
 from ...devices.backend import aligned_bytes
+from ...devices.rehearsing import rehearsing
 from ...emulator.programs import NotFollowed, ProgramFailure, Schedule, scheduled
-from ...errors import Abandoned, CheckFailure, CompileError, LaunchFailure, Unsupported
+from ...errors import Abandoned, CheckFailure, LaunchFailure, Unsupported
 from . import compiling, far_rows
 from .arguments import Parameter, parameters
 from .marking import marked_ptx
@@ -88,26 +89,14 @@ class Launch:
 
     def _rehearse(self) -> Memory | None:
         __tracebackhide__ = True
-        try:
+        # With far rows, an overflow on the GPU would end the process's use of it.
+        with rehearsing(self._kernel.name, abandons=bool(self._session.far_rows)):
             if math.prod(self._grid) * 32 * self._kernel.metadata.num_warps > _MAX_REHEARSED_THREADS:
                 raise Unsupported(f"it has over {_MAX_REHEARSED_THREADS:,} threads")
             if torch.cuda.is_current_stream_capturing():
                 raise Unsupported("a CUDA graph was being captured")
-            try:
-                memory = self._rehearse_some_build()
-            except CheckFailure as failure:
-                if failure.kind == "hang":
-                    raise Unsupported("it did not finish there, so the GPU decided") from None
-                run_notes.count("launches rehearsed")
-                raise
-        except (Unsupported, CompileError) as reason:
-            if self._session.far_rows:  # An overflow on the GPU would end the process's use of it.
-                raise Abandoned(str(reason)) from None
-            run_notes.count("launches not rehearsed")
-            run_notes.note(f"{self._kernel.name} was not rehearsed on the emulator: {str(reason).splitlines()[0]}")
-            return None
-        run_notes.count("launches rehearsed")
-        return memory
+            return self._rehearse_some_build()
+        return None
 
     def _rehearse_some_build(self) -> Memory:
         """The GPU's own code if the emulator can follow it, or else the same kernel compiled for an older GPU."""

@@ -177,13 +177,11 @@ class _BackwardPassOf:
 
 @dataclass(frozen=True)
 class _Differentiated:
-    """The op as a `Subject` that computes the gradient of G. Nothing asks it for G's values."""
+    """The op as `Passes` that compute the gradient of G. Nothing asks it for G's values."""
 
     call: Callable[[dict[str, Array]], BackwardPass]
     inputs: Sequence[str]
     smooth: Sequence[Array]
-    has_gradient = True
-    lost = False
 
     def run(self, example: Example) -> list[Result]:
         raise AssertionError("G's values are the op's gradients, which the first-order check judges.")

@@ -1,6 +1,5 @@
 """Bounds how often a check compiles a Triton kernel, by moving examples to sizes that it has compiled for."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,9 +9,9 @@ import numpy as np
 from ... import run_notes, running_example
 from ...errors import Abandoned
 from ...interop.triton import budget
-from ...spec.shapes import ANY_RANK
 from ..judge import Judge
 from .examples import Domain, Example, Recipe
+from .few_shapes import nearest_shape
 from .plan import Planner
 from .stage import Stage
 
@@ -82,17 +81,9 @@ class FewCompilations(Stage):
         return replace(recipe, choices=alike[int(self.rng.integers(len(alike)))].choices) if alike else None
 
     def _moved(self, recipe: Recipe) -> Recipe | None:
-        def distance(model: Recipe) -> float:
-            return sum(abs(math.log((model.counts[name] + 0.1) / (n + 0.1))) for name, n in recipe.counts.items())
-
         # What the kernel may be specialised on, besides the sizes, comes from the model too.
-        models = [model for model in self._passed if model.dtype_index == recipe.dtype_index]
-        if not models:
-            return None
-        model = min(models, key=distance)
-        # The seed also decides how "..." is split into axes.
-        seed = model.seed if ANY_RANK in recipe.counts else recipe.seed
-        return replace(model, styles=recipe.styles, twins=recipe.twins, seed=seed, twice=False)
+        model = nearest_shape(recipe, self._passed)
+        return model and replace(model, styles=recipe.styles, twins=recipe.twins, twice=False)
 
     def finish(self) -> None:
         if self._abandoned:

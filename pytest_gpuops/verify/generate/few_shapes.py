@@ -25,7 +25,8 @@ def on_few_shapes(recipes: Sequence[Recipe]) -> list[Recipe]:
         best = max(range(len(recipes)), key=lambda place: len(traits[place] & missing))
         missing -= traits[best]
         models.append(recipes[best])
-    moved = (_moved(recipe, models) for recipe in recipes)
+    pairs = ((recipe, nearest_shape(recipe, models) or recipe) for recipe in recipes)
+    moved = (replace(recipe, counts=model.counts, rank=model.rank, seed=model.seed) for recipe, model in pairs)
     return list({repr(recipe): recipe for recipe in moved}.values())
 
 
@@ -47,12 +48,13 @@ def _traits(recipe: Recipe, tops: dict[str, int]) -> set[object]:
     return traits
 
 
-def _moved(recipe: Recipe, models: Sequence[Recipe]) -> Recipe:
+def nearest_shape(recipe: Recipe, models: Sequence[Recipe]) -> Recipe | None:
+    """The model with the recipe's dtypes and the nearest sizes, with a seed for the recipe's values."""
+
     def distance(model: Recipe) -> tuple[float, bool]:
         gaps = (abs(math.log((model.counts[name] + 0.1) / (size + 0.1))) for name, size in recipe.counts.items())
         return sum(gaps), model is not recipe
 
-    model = min((model for model in models if model.dtype_index == recipe.dtype_index), key=distance)
+    model = min((model for model in models if model.dtype_index == recipe.dtype_index), key=distance, default=None)
     # The seed also decides how "..." is split into axes.
-    seed = model.seed if ANY_RANK in recipe.counts else recipe.seed
-    return replace(recipe, counts=model.counts, rank=model.rank, seed=seed)
+    return model if model is None or ANY_RANK in recipe.counts else replace(model, seed=recipe.seed)

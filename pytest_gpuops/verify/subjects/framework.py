@@ -28,12 +28,12 @@ _SETS_TO_FREEZE = 16
 
 
 @dataclass
-class _Knowledge:
-    """What the variants of one subject learn together."""
+class Knowledge:
+    """What the variants of one subject learn together, and its reference with them."""
 
     differentiable: bool = False
-    # The inputs whose derivative the framework says is not implemented.
-    frozen: Collection[str] = ()
+    # The inputs whose derivative the framework says is not implemented, by their places among the arrays.
+    frozen: Mapping[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ class FrameworkSubject:
     """Which of "inputs" and "cotangents" are not contiguous."""
     partly_defined: Collection[int] = ()
     """The outputs that may be left partly unwritten."""
-    _known: _Knowledge = field(default_factory=_Knowledge)
+    known: Knowledge = field(default_factory=Knowledge)
 
     @property
     def has_gradient(self) -> bool | None:
-        return self.backward is not None or self._known.differentiable or None
+        return self.backward is not None or self.known.differentiable or None
 
     @property
     def lost(self) -> bool:
@@ -93,35 +93,35 @@ class FrameworkSubject:
         try:
             backward = self._vjp(example, cotangents)
         except Disconnected:
-            if not self._known.differentiable:
+            if not self.known.differentiable:
                 raise
             # It had a gradient on other inputs, so here the gradient is silently lost.
             return BackwardPass(None, self._results(example, {}))
         except NoGradient:
-            if self._known.differentiable or not (some := self._vjp_of_some_inputs(example, cotangents)):
+            if self.known.differentiable or not (some := self._vjp_of_some_inputs(example, cotangents)):
                 raise
             backward = some
-        self._known.differentiable = True
+        self.known.differentiable = True
         return backward
 
     def _vjp_of_some_inputs(self, example: Example, cotangents: Sequence[Array]) -> BackwardPass | None:
         """`torch.igamma` has a derivative in its second input only. Find the fewest inputs to hold constant."""
         __tracebackhide__ = True
-        names = [name for name, value in example.arrays.items() if not is_integer(value.dtype)]
-        choices = (each for count in range(1, len(names)) for each in combinations(names, count))
+        floats = [(place, name) for place, (name, x) in enumerate(example.arrays.items()) if not is_integer(x.dtype)]
+        choices = (dict(each) for count in range(1, len(floats)) for each in combinations(floats, count))
         for frozen in islice(choices, _SETS_TO_FREEZE):
-            self._known.frozen = frozen
+            self.known.frozen = frozen
             with suppress(NoGradient):
                 backward = self._vjp(example, cotangents)
-                for name in frozen:
+                for name in frozen.values():
                     run_notes.note(f"{report.gradient_label(name)} is not implemented, so it was not checked")
                 return backward
-        self._known.frozen = ()
+        self.known.frozen = {}
         return None
 
     @property
     def without_gradient(self) -> Collection[str]:
-        return [*self.constants, *self._known.frozen]
+        return [*self.constants, *self.known.frozen.values()]
 
     def second_order(self, example: Example, cotangents: Sequence[Array], seeds: dict[str, Array]) -> BackwardPass:
         __tracebackhide__ = True
@@ -194,8 +194,7 @@ class FrameworkSubject:
 
     def _form(self, example: Example) -> Form:
         overwritten = [place for place, name in enumerate(example.arrays) if name in self.in_place]
-        frozen = [place for place, name in enumerate(example.arrays) if name in self._known.frozen]
-        return self._forms.of(list(example.arguments.values()), overwritten, frozen)
+        return self._forms.of(list(example.arguments.values()), overwritten, self.known.frozen)
 
     def _upload(self, arrays: Mapping[str, Array], example: Example, group: str) -> dict[str, Tensor]:
         strides = np.random.default_rng([example.seed, 404]) if group in self.strided else None
@@ -246,6 +245,7 @@ class FrameworkSubject:
 class FrameworkReference:
     adapter: Adapter
     forms: Forms
+    known: Knowledge = field(default_factory=Knowledge)
     rounding: Rounding | None = None
 
     def rounded(self, rounding: Rounding) -> "FrameworkReference":
@@ -279,7 +279,7 @@ class FrameworkReference:
     def _run(self, method: Callable[..., Any], arguments: Sequence[Any], *others: Sequence[Array | None]) -> Any:
         arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
         tensors = [[None if x is None else self.adapter.upload(x) for x in group] for group in (arrays, *others)]
-        return self.forms.of(arguments).run(method, *tensors, rounding=self.rounding)
+        return self.forms.of(arguments, frozen=self.known.frozen).run(method, *tensors, rounding=self.rounding)
 
     def _download(self, output: Any) -> Array:
         values = self.adapter.download(output)

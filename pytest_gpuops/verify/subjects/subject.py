@@ -40,9 +40,17 @@ class BackwardPass(NamedTuple):
     gradients: list[Result | None]
 
 
-class Subject(Protocol):
+class Passes(Protocol):
     """Both methods raise CheckFailure for whatever faults they see, such as a changed input or a race."""
 
+    def run(self, example: Example) -> list[Result]:
+        """Compute the outputs, leaving the example's arrays as they are."""
+
+    def vjp(self, example: Example, cotangents: Sequence[Array]) -> BackwardPass:
+        """Compute one gradient for each argument. There is a cotangent for each output: zeros for an integer one."""
+
+
+class Subject(Passes, Protocol):
     @property
     def has_gradient(self) -> bool | None:
         """None until `vjp` has succeeded, if only a call can tell. Till then it may raise `NoGradient`."""
@@ -50,12 +58,6 @@ class Subject(Protocol):
     @property
     def lost(self) -> bool:
         """Has a fault left the device unable to run anything more?"""
-
-    def run(self, example: Example) -> list[Result]:
-        """Compute the outputs, leaving the example's arrays as they are."""
-
-    def vjp(self, example: Example, cotangents: Sequence[Array]) -> BackwardPass:
-        """Compute one gradient for each argument. There is a cotangent for each output: zeros for an integer one."""
 
 
 class KernelSubject:

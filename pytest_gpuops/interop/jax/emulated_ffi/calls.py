@@ -13,6 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from .... import run_notes
+from ....compiler.host_program import load_library
 from ....devices import dlpack, get_device
 from ....devices.array import DeviceArray
 from ....devices.backend import Bytes
@@ -94,7 +95,7 @@ class Bridge:
     def __init__(self) -> None:
         self._device = get_device("emulator")
         self._runtime = runtime_for(self._device)
-        self._library = build.load(_built())
+        self._library = load_library(_built())
         self._library.gpuops_ffi_fill.restype = ctypes.c_void_p
         self._handlers: dict[int, Handler] = {}
         self._one_at_a_time = threading.Lock()  # XLA runs independent operations on several threads.

@@ -128,7 +128,7 @@ class _Compilation:
         if light_headers.uses_legacy_dispatch(text):
             print(f"{self._source}: warning: {_LEGACY_DISPATCH}", file=sys.stderr)
             command += ["-include", str(self._home.headers / "gpuops_legacy_dispatch.h")]
-        with tempfile.NamedTemporaryFile("r", suffix=".d", errors="surrogateescape") as rule:
+        with tempfile.NamedTemporaryFile(suffix=".d") as rule:
             command += ["-MD", "-MF", rule.name]
             light = light_headers.flags(text)
             attempt = subprocess.run([*self._compiler, *light, *command], stderr=subprocess.PIPE) if light else None
@@ -136,8 +136,7 @@ class _Compilation:
                 sys.stderr.buffer.write(attempt.stderr)
             elif status := subprocess.call([*self._compiler, *command]):
                 return status, []
-            words = re.findall(r"(?:\\[ #]|\S)+", Path(rule.name).read_text().replace("\\\n", " ").partition(": ")[2])
-        paths = {os.path.abspath(re.sub(r"\\([ #])", r"\1", word).replace("$$", "$")) for word in words}
+            paths = set(map(os.path.abspath, external.prerequisites(Path(rule.name))))
         # The key stands for PyTorch's own headers, of which there are thousands.
         torch = torch_folder()
         return 0, sorted(path for path in paths if not (torch and Path(path).is_relative_to(torch)))
