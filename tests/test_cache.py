@@ -83,6 +83,14 @@ def test_the_least_recently_used_entries_make_room(monkeypatch, folder):
     assert len(cache.entries()) == 3
 
 
+def test_a_cache_with_room_is_not_listed_for_every_entry(monkeypatch):
+    listings = []
+    monkeypatch.setattr(cache, "entries", lambda: listings.append(1) or [])
+    for number in range(50):
+        store(str(number), b"small")
+    assert len(listings) == 1
+
+
 def test_the_limit_is_256_mb_unless_chosen(monkeypatch):
     assert cache.size_limit() == 256 * 2**20
     monkeypatch.setenv("GPUOPS_CACHE_MB", "1GB")

@@ -145,6 +145,37 @@ def test_the_gradients_that_are_implemented_are_still_checked(library, torch):
 
 
 @only("torch")
+def test_an_input_that_the_op_refuses_to_record_is_held_constant(library, torch):
+    def loss(x, target):
+        return torch.nn.functional.soft_margin_loss(x, target)
+
+    inputs = dict.fromkeys(["x", "target"], tensor("9", low=-1, high=1))
+    assert "the gradient of target is not implemented, so it was not checked" in library.check(loss, loss, inputs).notes
+    with pytest.raises(CheckFailure, match="the gradient of x is wrong"):
+        library.check(lambda x, target: loss(2 * x - x.detach(), target), loss, inputs)
+
+
+@only("torch")
+def test_a_cast_has_a_slope_of_one_where_it_rounds(check_op, torch):
+    def narrowed(x):
+        return x.bfloat16()
+
+    options = {"inputs": {"x": tensor("36", low=-9, high=9)}, "framework": "torch"}
+    check_op(narrowed, narrowed, **options)
+    with pytest.raises(CheckFailure, match="gradient"):
+        check_op(lambda x: narrowed(2 * x - x.detach()), narrowed, **options)
+
+
+@only("torch")
+def test_a_gradient_may_err_as_the_references_would_in_float32(check_op, torch):
+    """The correlation of two points is 1 or -1, so its gradient is what rounding leaves of large terms."""
+    close = [[3.611243, 3.6102002], [3.6089804, 3.6110795], [3.6082716, 3.610255]]
+    inputs = {"x": tensor("3 2", low=-9, high=4)}
+    report = check_op(torch.corrcoef, torch.corrcoef, inputs=inputs, examples=[{"x": close}], framework="torch", seed=0)
+    assert report.examples > 1
+
+
+@only("torch")
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

@@ -197,3 +197,22 @@ def test_a_fault_that_was_caught_before_a_check_does_not_fail_it(emulator, check
     with pytest.raises(CheckFailure):
         emulator.load_kernels(source=OVERRUN)["square"].launch(1, 1, x, x, 4)
     check_op(lambda x: np.square(x.numpy()), np.square, **SMALL)
+
+
+@pytest.mark.parametrize("wrong", ["forward", "backward"])
+def test_another_way_to_call_is_judged_wherever_its_bits_differ(check_op, wrong):
+    torch = pytest.importorskip("torch")
+
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.is_strided = not x.is_contiguous()
+            return x * (2.01 if ctx.is_strided and wrong == "forward" else 2)
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * (2.01 if ctx.is_strided and wrong == "backward" else 2)
+
+    with pytest.raises(CheckFailure, match="With strided inputs") as failure:
+        check_op(Double.apply, lambda x: 2 * x, framework="torch", **SMALL)
+    assert failure.value.kind == ("value" if wrong == "forward" else "gradient")
