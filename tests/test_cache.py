@@ -98,8 +98,8 @@ def test_the_limit_is_256_mb_unless_chosen(monkeypatch):
         store("key", b"")
 
 
-def test_what_a_killed_writer_left_is_removed_later(folder):
-    store("key", b"")
+def test_what_a_killed_writer_left_is_removed_by_the_next_process(folder):
+    folder.mkdir()
     abandoned, in_progress = (folder / f"{'0' * 64}.{name}.partial" for name in ("old", "new"))
     abandoned.touch()
     in_progress.touch()

@@ -59,6 +59,7 @@ class LoadedKernel:
             local_bytes=facts.local_bytes,
             steered_by_memory=facts.steered_by_memory,
             stores_anywhere=facts.stores_anywhere,
+            has_lines=bool(linkage.unit.files),
             **{name: ctypes.addressof(table) for name, table in self._tables.items()},
         )
 

@@ -18,7 +18,7 @@ from ..errors import CompilerMissing
 
 _NOT_USERS = re.compile(
     r"-packages/(nvidia|torch|jaxlib|tensorflow)/|^/(usr/local|opt)/cuda[^/]*/|/targets/[^/]+/include/|^/usr/include/"
-    r"|/include/c\+\+/|/lib/gcc/|/pytest_gpuops/|tmpxft_|\.stub\.c|^\?\?|/nvcc_internal"
+    r"|/cuda-[0-9a-f]{16}/include/|/include/c\+\+/|/lib/gcc/|/pytest_gpuops/|tmpxft_|\.stub\.c|^\?\?|/nvcc_internal"
 )
 _SCRATCH_FOLDER = re.compile(r"/[^\"\n]*/gpuops-\w+/(?=[^/\"\n]+[\":])")
 _CALLERS_SHOWN = 2

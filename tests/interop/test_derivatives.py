@@ -155,7 +155,6 @@ def test_an_input_that_the_op_refuses_to_record_is_held_constant(library, torch)
         library.check(lambda x, target: loss(2 * x - x.detach(), target), loss, inputs)
 
 
-@only("torch")
 def test_a_cast_has_a_slope_of_one_where_it_rounds(check_op, torch):
     def narrowed(x):
         return x.bfloat16()
@@ -166,7 +165,6 @@ def test_a_cast_has_a_slope_of_one_where_it_rounds(check_op, torch):
         check_op(lambda x: narrowed(2 * x - x.detach()), narrowed, **options)
 
 
-@only("torch")
 def test_a_gradient_may_err_as_the_references_would_in_float32(check_op, torch):
     """The correlation of two points is 1 or -1, so its gradient is what rounding leaves of large terms."""
     close = [[3.611243, 3.6102002], [3.6089804, 3.6110795], [3.6082716, 3.610255]]

@@ -1,5 +1,7 @@
 #include <thrust/device_vector.h>
+#include <thrust/execution_policy.h>
 #include <thrust/reduce.h>
+#include <thrust/unique.h>
 
 #include <cub/device/device_scan.cuh>
 
@@ -16,3 +18,5 @@ int total(const int* on_host, int n, int extra) {
     thrust::device_vector<int> values(on_host, on_host + n);
     return thrust::reduce(values.begin(), values.end() + extra);
 }
+
+int without_repeats(int* x, int n) { return thrust::unique(thrust::device, x, x + n) - x; }

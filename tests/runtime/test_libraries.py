@@ -21,8 +21,15 @@ def test_cub_scans_across_blocks(host, device):
     assert entries["notes"] == []
 
 
+def test_thrust_selects_in_place_with_no_race(host, device):
+    values = np.arange(7001, dtype=np.int32) // 8
+    x = device.array(values)
+    kept = host["without_repeats"](x, x.size)
+    assert np.array_equal(x.numpy()[:kept], np.unique(values))
+
+
 def test_thrust_reduces_and_its_faults_show(host):
     assert host["total"](VALUES, VALUES.size, 0) == VALUES.sum()
-    with pytest.raises(CheckFailure, match=r"The launch is at .*libraries.cu:17") as caught:
+    with pytest.raises(CheckFailure, match=r"The launch is at .*libraries.cu:19") as caught:
         host["total"](VALUES, VALUES.size, 1)
     assert caught.value.kind == "out-of-bounds"

@@ -462,6 +462,7 @@ struct Kernel {
     u32 local_bytes;
     u32 steered_by_memory;
     u32 stores_anywhere;
+    u32 has_lines;                // its PTX names source files
 };
 
 struct Chunk {

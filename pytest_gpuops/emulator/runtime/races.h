@@ -160,8 +160,16 @@ struct Visit {
         thread->fuel = fuel;
     }
 
+    // CUB and Thrust select in place: a block overwrites what earlier blocks have read, once their counts arrive. They
+    // put no fence after those reads, as the counts depend on them. Site 0 is code with no line of the user's.
+    bool is_library_in_place(u64 read) const {
+        bool in_library = thread->launch->kernel->has_lines && !((access | access_of(read)) >> SITE_SHIFT);
+        return in_library && (access & WRITES) && !(read & WRITES) && read < thread->signal.time;
+    }
+
     __noinline__ void report(u32 kind, u64 stamp) const {
         if (is_excused(thread->launch, LETS_RACE, access_of(stamp))) return;
+        if (kind == RACE && is_library_in_place(stamp)) return;
         bool in_program = kind == RACE && thread->launch->runs_programs;
         if (in_program && program_allows(thread, address, size, access, stamp)) return;
         if (Fault* fault = fail(thread, kind, access)) {

@@ -203,7 +203,7 @@ def nearby_conditioning(op: Profile, rng: Generator) -> Iterator[Errors]:
     """KL(p, p) has zero gradient, though its summands have errors. So measure the sensitivity at a nearby point."""
     point, oracle = op.oracle.point, op.oracle
     size, most = ROUNDINGS / 2 * op.roundoff, _LARGEST_CONSTANT * op.roundoff * op.input_peak
-    for _ in range(_FEW_DRAWS if op.summands > 1 else 0):
+    for _ in range(_FEW_DRAWS if any(op.is_float) and op.summands > 1 else 0):
         aside = {name: point[name] + step for name, step in oracle.ordinary(rng).items()}
         patterns = noise.patterns(aside, rng, xp=oracle.xp)
         if before := oracle.at(aside):
@@ -220,7 +220,7 @@ def cancelled_sums(op: Profile, rng: Generator) -> Iterator[Errors]:
 
     It applies only to an output that the reference itself turns to noise in float32.
     """
-    if op.summands > 1 and (usual := op.oracle.at(op.oracle.ordinary(rng))):
+    if any(op.is_float) and op.summands > 1 and (usual := op.oracle.at(op.oracle.ordinary(rng))):
         single, left_range = _in_float32(op, op.oracle.point)
         for losses in op.changes(None if left_range else single):
             yield [
