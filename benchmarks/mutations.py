@@ -2,8 +2,8 @@
 
     python benchmarks/mutations.py [--count 520] [--jobs 16] [--max-elements N]
 
-A survivor is explained if its line is one that the check never reached, if it compiles to the same PTX, or if a second
-check with another seed gets the very same bits from it as from the original. Any other survivor is listed.
+A survivor is explained if the coverage note names its line or one that the original reaches, if it compiles to the same
+PTX, or if a second check with another seed gets the very same bits from it as from the original. Read the others.
 """
 
 import argparse
@@ -66,6 +66,17 @@ def results(folder, source, options):
 results_of_original = cache(results)
 
 
+def lines_unreached(source):
+    ranges = coverage.drain().unreached().get(str(source), [])
+    return {line for first, last in ranges for line in range(first, last + 1)}
+
+
+@cache
+def unreached_in_original(folder, options):
+    check_case(folder, folder / "good.cu", 1, **dict(options))
+    return lines_unreached(folder / "good.cu")
+
+
 def code(source, folder):
     kernels = get_device("emulator").load_kernels(source, include_dirs=[folder])
     return re.sub(r"\s\.(loc|file)\s.*", "", kernels._program.base.ptx)
@@ -87,9 +98,9 @@ def verdict(options, mutation):
             return "does not compile"
         except Unsupported:
             return "refused, not passed"
-        unreached = coverage.drain().unreached().get(str(source), [])
-        if any(first <= number <= last for first, last in unreached):
-            return "survives on a line that the coverage note names"
+        unreached = lines_unreached(source)
+        if number in unreached or (unreached and unreached - unreached_in_original(folder, options)):
+            return "survives, and the coverage note points to it"
         if code(source, folder) == code(folder / "good.cu", folder):
             return "survives with the same PTX"
         try:

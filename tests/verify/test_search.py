@@ -231,3 +231,21 @@ def test_what_a_pass_left_out_is_noted(check, kernel, load_kernels):
     square = {"inputs": {"x": tensor("m n")}, "dims": {"m": (1, 99), "n": (1, 99)}}
     assert "upper bounds together" not in notes(identity, **square)
     assert "m and n were not checked at their upper bounds together" in notes(identity, **square, max_elements=9000)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_argmax_that_skips_one_element_in_33(check_op, seed):
+    def forward(x):
+        values = x.numpy()
+        skipped = (np.arange(values.size) % 33 == 20) & (np.arange(values.size) < values.size - 1)
+        return np.where(skipped, -np.inf, values).argmax()
+
+    options = {"inputs": {"x": tensor("n", low=-9, high=9)}, "dims": {"n": (1, 3000)}, "seed": seed}
+    with pytest.raises(CheckFailure, match="wrong"):
+        check_op(forward, np.argmax, **options)
+
+
+def test_only_a_selection_gets_more_examples(check_op):
+    options = {"inputs": {"x": tensor("n", low=-9, high=9)}, "dims": {"n": (1, 3000)}, "seed": 0}
+    total, top = (check_op(lambda x, f=f: f(x.numpy()), f, **options).examples for f in (np.sum, np.max))
+    assert top == total + 160
