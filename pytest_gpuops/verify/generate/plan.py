@@ -201,9 +201,12 @@ class Planner:
         styles = cycle(rng.permutation(_SWEEP_STYLES).tolist())
         for name in self._names:
             fitted = (self._domain.fit({**self.tops, name: wish}) for wish in BOUNDARY_SIZES if wish < self.tops[name])
-            for size in sorted({counts[name] for counts in fitted if counts is not None}):
-                others = self._any_of((1, 2, 3, 5, 8, 17, 33, 70), rng)
-                yield _Corner(self._focused(name, size, others, _SMALL), next(styles), name)
+            sizes = sorted({counts[name] for counts in fitted if counts is not None})
+            for size in sizes:
+                others, style = self._any_of((1, 2, 3, 5, 8, 17, 33, 70), rng), next(styles)
+                # The longest is one past a power of two. In so long a sum, that element would be lost in the rounding.
+                style = "last_stands_out" if size == sizes[-1] > _LARGE else style
+                yield _Corner(self._focused(name, size, others, _SMALL), style, name)
             yield from self._at_the_bound(name, rng)
         if len(self._names) > 1:
             # A default bound is our guess, and deserves less time than one that the author wrote.
