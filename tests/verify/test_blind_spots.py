@@ -172,3 +172,14 @@ def test_a_long_rows_statistics_count_in_its_gradient(check, short_by):
     inputs = {"x": lambda n, rng: rng.uniform(-9, 9, (2, n)).astype(np.float32)}
     with pytest.raises(CheckFailure, match=r"\[gradient\]") if short_by else nullcontext():
         check(lambda x: x * scale(x), backward, inputs=inputs, n={1025})
+
+
+@pytest.mark.parametrize("select", [np.max, np.argmax])
+def test_a_long_selection_gets_no_room_for_a_sum(check_op, select):
+    """The largest value is 0.1% above the next, which is less than a sum of as many terms may err by."""
+    x = np.linspace(0, 1, 200_000, dtype="float32")
+    x[7] = 1.001
+    options = {"inputs": {"x": tensor("n", low=-9, high=9)}, "dims": {"n": (1, 9)}, "examples": [{"x": x}]}
+    check_op(lambda x: select(x.numpy()), select, **options)
+    with pytest.raises(CheckFailure, match="wrong"):
+        check_op(lambda x: select(x.numpy() * (x.numpy() <= (1 if x.size > 9 else 9))), select, **options)

@@ -28,7 +28,9 @@ _EDGE_SHARE = 0.1
 _ROUNDINGS_OF_A_POSITION, _LONGEST_POSITION = 4, 2**13
 # What a normalisation multiplies by at most: one over the root of an epsilon of 1e-6.
 _LARGEST_SCALE = 2.0**10
-_REDRAWS = 4
+_REDRAWS, _TRIALS_OF_INDICES = 4, 8
+# Up to this length, the error that a sum may have is too small to hide a maximum that is wrong.
+_LONG_SUM = 256
 
 
 class Profile:
@@ -71,7 +73,27 @@ class Profile:
                 after = oracle.at({**ordinary, name: moved})
                 for old, new, size in zip(before or (), after or (), sizes, strict=False):
                     count = max(count, int(np.count_nonzero(distance(old, new))) * values.size / size)
-        return math.ceil(count)
+        return 1 if count > _LONG_SUM and self._only_compares(ordinary, before) else math.ceil(count)
+
+    def _only_compares(self, point: Point, outputs: list[Array] | None) -> bool:
+        """A maximum, an argmax or a sort adds nothing up. Any increasing function of its inputs passes through it."""
+
+        def bent(values: Array) -> Array:
+            return values * (1 + np.abs(values)) ** 6 if is_float(values.dtype) else values
+
+        rng, seen = self._stream("only_compares"), []
+        # Indices alone may agree by chance, so they get more trials.
+        for _ in range(2 if any(self.is_float) else _TRIALS_OF_INDICES):
+            if not (point and outputs and (after := self.oracle.at({name: bent(x) for name, x in point.items()}))):
+                return False
+            if any(
+                (distance(bent(old), new) > _SAME * np.abs(new)).any() for old, new in zip(outputs, after, strict=True)
+            ):
+                return False
+            seen.append(outputs)
+            outputs = self.oracle.at(point := self.oracle.ordinary(rng))
+        # An output that is always the same, or has overflowed, shows nothing.
+        return all(any(np.any(distance(first, other)) for other in rest) for first, *rest in zip(*seen, strict=True))
 
     def sum_error(self, summands: float) -> float:
         """The relative error of a sum in any order, whose summands may be rounded to the declared precision."""
