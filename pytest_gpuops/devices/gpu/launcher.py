@@ -2,8 +2,8 @@
 
 import ctypes
 import struct
-import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -28,16 +28,13 @@ def _packed(attributes: LaunchAttributes) -> bytes:
     return b"".join(_ATTRIBUTE.pack(*map(int, each)) for each in cluster + cooperative)
 
 
-class _Scratch(threading.local):
-    """What the driver reads during a call. Each thread refills its own."""
-
-    def __init__(self, function: Any, layout: Layout) -> None:
-        data = ctypes.create_string_buffer(_CONFIG.size + layout.struct.size)
-        start = ctypes.addressof(data) + _CONFIG.size
-        pointers = (ctypes.c_void_p * len(layout.offsets))(*(start + offset for offset in layout.offsets))
-        # Converted here, or ctypes would do it at every call.
-        arguments = ctypes.byref(data), ctypes.c_void_p.from_param(int(function)), ctypes.byref(pointers), None
-        self.parts = data, arguments
+def _scratch(function: Any, layout: Layout) -> tuple[Any, tuple[Any, ...]]:
+    """What the driver reads during a launch, and the arguments that point it there."""
+    data = ctypes.create_string_buffer(_CONFIG.size + layout.struct.size)
+    start = ctypes.addressof(data) + _CONFIG.size
+    pointers = (ctypes.c_void_p * len(layout.offsets))(*(start + offset for offset in layout.offsets))
+    # Converted here, or ctypes would do it at every call.
+    return data, (ctypes.byref(data), ctypes.c_void_p.from_param(int(function)), ctypes.byref(pointers), None)
 
 
 class Launcher:
@@ -45,13 +42,18 @@ class Launcher:
         self._launch = load_driver().cuLaunchKernelEx
         self._context = context
         self._pack = struct.Struct(_CONFIG.format + layout.struct.format.removeprefix("=")).pack_into
-        self._scratch = _Scratch(function, layout)
+        self._new_scratch = partial(_scratch, function, layout)
+        # Not in a threading.local, which PyTorch's autograd thread loses after every call.
+        self._spare = [self._new_scratch()]
 
     def enqueue(
         self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], attributes: LaunchAttributes = NO_ATTRIBUTES
     ) -> None:
         __tracebackhide__ = True
-        data, arguments = self._scratch.parts
+        try:
+            data, arguments = scratch = self._spare.pop()
+        except IndexError:  # Another thread is launching this kernel.
+            data, arguments = scratch = self._new_scratch()
         self._pack(data, 0, *grid, *block, shared, self._context.stream, *values)
         if attributes is not NO_ATTRIBUTES:
             listed = ctypes.create_string_buffer(_packed(attributes))
@@ -62,3 +64,4 @@ class Launcher:
             with self._context.current():
                 status = self._launch(*arguments)
             self._context.unwrap((driver.CUresult(status),))
+        self._spare.append(scratch)
