@@ -63,8 +63,10 @@ def main():
     for (group, unit), rows in least.items():
         print(f"\n{f'{group}, {unit}':<48}{'release':>10}{'now':>10}{'ratio':>8}")
         for workload, (old, new) in {**rows, "total": list(map(sum, zip(*rows.values(), strict=True)))}.items():
-            print(f"{workload:<48}{old:>10.3f}{new:>10.3f}{new / old:>8.2f}")
-        print(f"{'geometric mean':<68}{geometric_mean(new / old for old, new in rows.values()):>8.2f}")
+            ratio = f"{new / old:.2f}" if old else "-"  # A small launch may add nothing to the peak of memory.
+            print(f"{workload:<48}{old:>10.3f}{new:>10.3f}{ratio:>8}")
+        if unit != "MiB":
+            print(f"{'geometric mean':<68}{geometric_mean(new / old for old, new in rows.values()):>8.2f}")
 
 
 if __name__ == "__main__":
