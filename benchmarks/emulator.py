@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -16,36 +17,9 @@ from pytest_gpuops.devices import get_device
 
 BLOCK, TILE = 256, 16
 MILLION = 1_000_000
-SOURCE = """
-__global__ void relu(const float* x, float* y, int n) {
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n) y[i] = fmaxf(x[i], 0.0f);
-}
-
-__global__ void row_sum(const float* x, float* y, int cols) {
-    float total = 0.0f;
-    for (int c = threadIdx.x; c < cols; c += 32) total += x[blockIdx.x * cols + c];
-    for (int step = 16; step; step /= 2) total += __shfl_xor_sync(~0u, total, step);
-    if (threadIdx.x == 0) y[blockIdx.x] = total;
-}
-
-__global__ void product(const float* a, const float* b, float* y, int n) {
-    __shared__ float left[16][16], right[16][16];
-    int tx = threadIdx.x, ty = threadIdx.y, r = blockIdx.y * 16 + ty, c = blockIdx.x * 16 + tx;
-    float total = 0.0f;
-    for (int k = 0; k < n; k += 16) {
-        left[ty][tx] = a[r * n + k + tx];
-        right[ty][tx] = b[(k + ty) * n + c];
-        __syncthreads();
-        for (int j = 0; j < 16; ++j) total += left[ty][j] * right[j][tx];
-        __syncthreads();
-    }
-    y[r * n + c] = total;
-}
-"""
 
 device = get_device("emulator")
-kernels = device.load_kernels(source=SOURCE)
+kernels = device.load_kernels(Path(__file__).with_name("launches.cu"))
 
 
 def values(*shape):
@@ -129,7 +103,7 @@ def main():
     show("numba's simulator, 16K elements (at least 2,000)", f"{simulator_seconds(2**14) / relu_seconds(2**14):,.0f} x")
     rows, square = values(256, 2048), values(256, 256)
     show("Row sums, 256 x 2048", f"{launch_seconds('row_sum', 256, 32, [rows], rows.sum(axis=1), 2048) * 1e3:.1f} ms")
-    seconds = launch_seconds("product", (256 // TILE,) * 2, (TILE, TILE), [square, square], square @ square, 256)
+    seconds = launch_seconds("tiled_product", (256 // TILE,) * 2, (TILE, TILE), [square, square], square @ square, 256)
     show("Tiled product, 256 x 256 x 256", f"{seconds * 1e3:.0f} ms")
     with tempfile.TemporaryDirectory() as cache:
         cold, _ = in_new_process(1, cache)
