@@ -24,8 +24,10 @@ class Comparisons:
     # The constants that parameters are compared with, or something that has no formula.
     integers: list[int] = field(default_factory=list)
     floats: list[float] = field(default_factory=list)
-    # The offsets of the parameters whose low bits choose a path, and of those whose low bits are asserted.
-    alignment_tested: list[int] = field(default_factory=list)
+    # The offsets of the parameters whose remainder chooses a path, by a mask (`p % 16`) or by a division (`p % 12`),
+    # and of those whose remainder is asserted.
+    masked: list[int] = field(default_factory=list)
+    divided: list[int] = field(default_factory=list)
     alignment_demanded: list[int] = field(default_factory=list)
     # Does it turn an index into a float, which is exact only up to 2^24?
     rounds_a_position: bool = False

@@ -29,6 +29,30 @@ template <bool TESTS_B> __global__ void add_pairs(const float* a, const float* b
     }
 }
 
+// A remainder that takes a division: by a constant, or by a number that is only known at run time.
+__device__ int alignment = 8;
+template <int DIVISOR> __global__ void add_pairs_if_divisible(const float* a, const float* b, float* y, int n) {
+    int i = 2 * (blockIdx.x * blockDim.x + threadIdx.x), divisor = DIVISOR ? DIVISOR : alignment;
+    if ((size_t)a % divisor == 0 && i + 1 < n) {
+        float2 p = *(const float2*)(a + i);
+        *(float2*)(y + i) = {p.x + b[i], p.y + b[i + 1]};
+    } else {
+        for (int j = i; j < min(i + 2, n); ++j) y[j] = a[j] + b[j];
+    }
+}
+
+// It subtracts pointers, which tests no alignment.
+__global__ void add_twelves(const float* a, const float* b, float* y, int n) {
+    if (threadIdx.x || blockIdx.x || ((size_t)a - (size_t)b) % 12 == 1) return;
+    for (int j = 0; j + 1 < n; j += 2) *(float2*)(y + j) = *(const float2*)(a + j);
+    for (int j = 0; j < n; ++j) y[j] = a[j] + b[j];
+}
+
+__global__ void add_if_divisible(const float* a, const float* b, float* y, int n) {
+    if ((size_t)a % alignment) __trap();
+    for (int j = blockIdx.x * blockDim.x + threadIdx.x; j < n; j += gridDim.x * blockDim.x) y[j] = a[j] + b[j];
+}
+
 __global__ void add_if_aligned(const float* a, const float* b, float* y, int n) {
     if ((size_t)a % 16) __trap();
     for (int j = blockIdx.x * blockDim.x + threadIdx.x; j < n; j += gridDim.x * blockDim.x) y[j] = a[j] + b[j];

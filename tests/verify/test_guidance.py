@@ -113,6 +113,19 @@ def test_kernel_that_tests_alignment_gets_offset_inputs(check_sum):
     assert failure.value.kind == "misaligned"
 
 
+@pytest.mark.parametrize("divisor", [12, 17])
+def test_alignment_test_by_a_division_gets_offset_inputs(check_sum, divisor):
+    with pytest.raises(CheckFailure) as failure:
+        check_sum(f"add_pairs_if_divisible<{divisor}>")
+    assert failure.value.kind == "misaligned"
+
+
+@pytest.mark.parametrize("name", ["add_pairs_if_divisible<24>", "add_pairs_if_divisible<0>", "add_twelves"])
+def test_correct_kernel_that_divides_a_pointer_passes(check_sum, name):
+    check_sum(name)
+
+
 def test_no_offsets_where_alignment_is_a_stated_condition(check_sum):
     check_sum("add_pairs<false>", unaligned=False)
     check_sum("add_if_aligned")
+    check_sum("add_if_divisible")

@@ -8,6 +8,7 @@ Where an operand is no such formula, as after a loop or a shuffle, only the cons
 """
 
 import struct
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ...ptx.syntax import TYPES, Group, Immediate, Instruction, Name, Operand, Register, Variable, registers_in
@@ -19,6 +20,10 @@ from .indices import Indices, types_of
 
 _LARGEST_FORMULA = 32
 _COMPARING = ("setp", "set", "min", "max")
+# These keep a pointer a pointer. The difference of two is a count, though its low bits still tell their alignment.
+_MOVING = ("mov", "cvt", "cvta", "add", "or")
+_SUBTRACTING = ("sub", "xor", "neg")
+_DIVIDING = ("rem", "div", "mul", "mad")
 
 
 class _Formula(NamedTuple):
@@ -60,7 +65,9 @@ class _Reader:
             if step.opcode in _COMPARING and types_of(step) and len(step.operands) >= 3:
                 self._add_comparison(step)
             elif step.opcode == "and" and step.writes:
-                self._add_alignment_test(step)
+                self._add_masked_parameters(step)
+            elif step.opcode in _DIVIDING and step.writes[0] in self._data.deciding:
+                self._add_divided_parameters(step)
             self._found.rounds_a_position |= indices.rounds_a_position(step)
 
     def _of(self, operand: Operand, type_name: str) -> _Formula | None:
@@ -109,7 +116,7 @@ class _Reader:
             elif kind.name[0] in "sub" and kind.name != "bf16":
                 _add(self._found.integers, constant - (constant >> kind.bits - 1 << kind.bits))
 
-    def _add_alignment_test(self, step: Instruction) -> None:
+    def _add_masked_parameters(self, step: Instruction) -> None:
         """Note the parameters whose low bits decide a branch. The caller knows which of them are pointers."""
         data, mask = self._data, self._of(step.operands[2], "u64")
         if not mask or mask.tree[0] != "constant" or mask.tree[1] not in (3, 7, 15, 31, 63, 127):
@@ -117,26 +124,38 @@ class _Reader:
         (low_bits,) = step.writes
         # Atomics on bytes take the lowest two bits too, but do not compare them.
         is_compared = any(use.opcode == "setp" for use in data.readers[low_bits])
-        if not is_compared and (mask.tree[1] == 3 or low_bits not in data.deciding):
-            return
+        if is_compared or (mask.tree[1] > 3 and low_bits in data.deciding):
+            self._add_tested([low_bits], self._parameters_in(step.reads, _MOVING + _SUBTRACTING), self._found.masked)
+
+    def _add_divided_parameters(self, step: Instruction) -> None:
+        """As in `(size_t)p % alignment`. The compiler turns a division by a constant into several multiplications."""
+
+        def later(register: Register) -> list[Register]:
+            return [use.writes[0] for use in self._data.readers[register] if use.opcode in (*_DIVIDING, "shr", "sub")]
+
+        if offsets := self._parameters_in(registers_in(step.operands[1]), (*_MOVING, "shr")):
+            self._add_tested(closure(step.writes, later), offsets, self._found.divided)
+
+    def _parameters_in(self, registers: Iterable[Register], opcodes: tuple[str, ...]) -> list[int]:
+        """The offsets of the parameters that reach the registers through those instructions alone."""
+        writers = self._data.writers
 
         def terms(register: Register) -> list[Register]:
-            sums = [
-                each
-                for each in data.writers[register]
-                if each.opcode in ("mov", "cvt", "cvta", "add", "sub", "or", "xor", "neg")
-            ]
-            return [term for each in sums for term in each.reads]
+            return [term for each in writers[register] if each.opcode in opcodes for term in each.reads]
 
-        results = closure([low_bits], lambda each: [r for r in data.computed_from(each) if r.bits == 1])
+        offsets = (self._parameter_offset(each) for register in closure(registers, terms) for each in writers[register])
+        return [offset for offset in offsets if offset is not None]
+
+    def _add_tested(self, remainders: Iterable[Register], offsets: list[int], tested: list[int]) -> None:
+        data = self._data
+        results = closure(remainders, lambda each: [r for r in data.computed_from(each) if r.bits == 1])
         is_demanded = any(
             results.intersection(registers_in(block.instructions[-1].guard))
             and any(_aborts(each) for later in (block, *block.successors) for each in later.instructions)
             for block in data.flow.blocks
         )
-        for writer in (each for register in closure(step.reads, terms) for each in data.writers[register]):
-            if (offset := self._parameter_offset(writer)) is not None:
-                _add(self._found.alignment_demanded if is_demanded else self._found.alignment_tested, offset)
+        for offset in offsets:
+            _add(self._found.alignment_demanded if is_demanded else tested, offset)
 
 
 def _aborts(step: Instruction) -> bool:

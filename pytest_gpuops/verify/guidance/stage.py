@@ -31,6 +31,8 @@ _RARE = 3
 # Each telling size is tried beside other sizes this small anyway.
 _ALWAYS_COMBINED = 3
 _LAST_EXACT_FLOAT = 2**24
+# In elements. A remainder by anything but a power of two depends on where the array lies, so it takes many tries.
+_SHIFTS_FOR_A_MASK, _SHIFTS_FOR_A_DIVISION = (1, 2, 4), range(1, 64)
 
 
 class _Base(NamedTuple):
@@ -155,16 +157,16 @@ class Guidance(Stage):
         found = [(comparisons_of(kernel), base) for (kernel, _), base in bases]
         if not self.planner.may_shift or any(base.launch.pointers & {*each.alignment_demanded} for each, base in found):
             return
-        tested = {
-            base.recipe.dtype_index: base for each, base in found if base.launch.pointers & {*each.alignment_tested}
-        }
+        masked = {base.recipe.dtype_index: base for each, base in found if base.launch.pointers & {*each.masked}}
+        divided = {base.recipe.dtype_index: base for each, base in found if base.launch.pointers & {*each.divided}}
         names = list(self.domain.tensors)
-        for base in tested.values():
+        for dtype_index, base in (masked | divided).items():
+            shifts = _SHIFTS_FOR_A_DIVISION if dtype_index in divided else _SHIFTS_FOR_A_MASK
             # A vector path often wants round sizes as well.
             for size in (64, 67):
                 if counts := self.planner.within(dict.fromkeys(base.recipe.counts, size), _SMALL):
                     recipe = replace(base.recipe, counts=counts)
-                    yield from (replace(recipe, shifted=dict.fromkeys(names, shift)) for shift in (1, 2, 4))
+                    yield from (replace(recipe, shifted=dict.fromkeys(names, shift)) for shift in shifts)
                     yield from (replace(recipe, shifted={name: 1}) for name in names)
 
 
