@@ -13,7 +13,7 @@ from .allocation import Allocation
 from .coverage import KernelCounts
 from .runtime.layout import layout
 from .runtime.loader import runtime
-from .translation.facts import COUNTERS, ENTRY, KernelFacts
+from .translation.facts import CONSTANTS, COUNTERS, ENTRY, KernelFacts
 from .translation.linkage import RESERVED_SHARED, Linkage
 
 Rewrite = Callable[[Linkage], Linkage]
@@ -38,7 +38,7 @@ class LoadedKernel:
         stored = jit.cached_for_host(key, lambda: _build(linkage, rewrite))
         description, _, code = stored.partition(b"\0")
         self.facts = facts = KernelFacts(**json.loads(description))
-        self._library = jit.Library(code, [ENTRY, COUNTERS], needs=runtime().library)
+        self._library = jit.Library(code, [ENTRY, COUNTERS, CONSTANTS], needs=runtime().library)
         self.counts = KernelCounts(self._library, facts, self.name, ptx)
         allocations = list(variables.values())
         self.stored_variables = [allocations[number] for number in facts.stored_variables]
@@ -51,6 +51,8 @@ class LoadedKernel:
         }
         self.record = layout.Kernel(
             entry=self._library.address(ENTRY),
+            constants=self._library.address(CONSTANTS),
+            parameter_words=linkage.parameter_words,
             shared_count=len(arrays),
             defined_shared_bytes=RESERVED_SHARED.size * (RESERVED_SHARED in linkage.static_arrays),
             steering_count=len(facts.steering_offsets),

@@ -60,7 +60,7 @@ def run(
     if extents := cluster or kernel.linkage.kernel.attributes.get("reqnctapercluster"):
         launch.cluster = _whole_clusters(kernel, grid, extents)
     if kernel.facts.takes_parameter_address:
-        addressable = _read_only_copy(packed.raw)
+        addressable = _read_only_copy(packed[: kernel.linkage.parameter_bytes])
         launch.parameter_address = addressable.address
     launch_hooks.before(kernel, launch, arguments)
     apply_rules(kernel, launch)
@@ -118,7 +118,7 @@ def _pack(kernel: LoadedKernel, arguments: Sequence[Argument]) -> Any:
     packed = b""
     for offset, argument in zip(linkage.parameter_offsets.values(), arguments, strict=True):
         packed = packed.ljust(offset, b"\0") + argument.data
-    return ctypes.create_string_buffer(packed, len(packed))
+    return ctypes.create_string_buffer(packed, 8 * linkage.parameter_words)
 
 
 def _read_only_copy(content: bytes) -> Allocation:

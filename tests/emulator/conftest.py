@@ -43,7 +43,7 @@ class Suite:
 
     def _with_marked_lines(self, name, report):
         text = self.path.read_text()
-        body = re.search(rf"void {name}\(.*?\n}}", text, re.DOTALL)
+        body = re.search(rf"void {name.partition('<')[0]}\(.*?\n}}", text, re.DOTALL)
         marks = [body.start() + mark.start() for mark in re.finditer("// here", body[0])]
         for mark in marks:
             line = text.count("\n", 0, mark) + 1

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from ...ptx.syntax import Function, Group, Instruction, Register, Variable, registers_in
+from ...ptx.syntax import TYPES, Function, Group, Immediate, Instruction, Register, Variable, registers_in
 from .flow import Flow, closure
 from .opcodes import STORES, ignores_nan_bits
 
@@ -55,6 +55,17 @@ class DataFlow:
 
     def shows_nan_bits(self, register: Register) -> bool:
         return not all(map(ignores_nan_bits, self.readers[register]))
+
+    @cached_property
+    def constants(self) -> dict[Register, int]:
+        """The registers that only ever hold one number, as a shuffle's mask does."""
+        found, unset = {}, set(self.flow.unset_registers)
+        for step in self.flow.instructions:
+            match step.name, step.operands:
+                case "mov.b32" | "mov.u32" | "mov.s32", (Register(bits=32) as register, Immediate() as number):
+                    if len(self.writers[register]) == 1 and register not in unset:
+                        found[register] = number.bits(TYPES["b32"])
+        return found
 
     @cached_property
     def deciding(self) -> set[Register]:

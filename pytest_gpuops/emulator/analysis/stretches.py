@@ -12,6 +12,8 @@ from .opcodes import may_order_memory
 QUICK_SIZES = (1, 2, 4, 8, 16)
 # Offsets further apart than this are checked one by one, so that a span always fits 32 bits.
 _LONGEST_SPAN = 2**20
+# Loads that must be checked for races gain only if they can be checked together.
+_FEWEST_WATCHED = 4
 
 
 @dataclass(eq=False)
@@ -34,10 +36,12 @@ class Stretch:
 
 def stretches(steps: Sequence[Instruction], loads: Loads, computes: Callable[[Instruction], bool]) -> Iterator[Stretch]:
     """Each starts at a load. `computes` says whether an instruction does nothing but set registers."""
+    watched = {step for step in steps if _quick_size(step, loads) and _is_shared(step) and step not in loads.still}
+    apart = {*loads.first_uses, *(watched if len(watched) < _FEWEST_WATCHED else watched & loads.speculated)}
 
     def belongs(position: int) -> bool:
         step = steps[position]
-        return step not in loads.first_uses and (bool(_quick_size(step, loads)) or computes(step))
+        return step not in apart and (bool(_quick_size(step, loads)) or computes(step))
 
     for is_inside, run in groupby(range(len(steps)), belongs):
         positions = list(run)
@@ -46,13 +50,17 @@ def stretches(steps: Sequence[Instruction], loads: Loads, computes: Callable[[In
             yield Stretch(stretch, _neighbours([steps[place] for place in stretch], loads))
 
 
+def _is_shared(step: Instruction) -> bool:
+    return not {"shared", "shared::cta"}.isdisjoint(step.modifiers)
+
+
 def _quick_size(step: Instruction, loads: Loads) -> int:
-    """The bytes that a plain load reads, if it is likely to need no check but the bounds. Otherwise 0."""
+    """The bytes that a plain load reads, if it is likely to pass its checks. Otherwise 0."""
     modifiers = set(step.modifiers)
     if step.opcode != "ld" or may_order_memory(step) or modifiers & {"cg", "cv"} or loads.signals.is_read_by(step):
         return 0
-    is_still = modifiers & {"shared", "shared::cta"} and step in loads.still and loads.array(step)
-    if step.address is None or step.modifiers[-1] not in TYPES or not (is_still or modifiers & {"global", "const"}):
+    is_known = loads.array(step) if _is_shared(step) else modifiers & {"global", "const"}
+    if step.address is None or step.modifiers[-1] not in TYPES or not is_known:
         return 0
     size = TYPES[step.modifiers[-1]].size * next((count for count in (2, 4, 8) if f"v{count}" in modifiers), 1)
     return size if size in QUICK_SIZES else 0
@@ -64,8 +72,8 @@ def _neighbours(steps: Sequence[Instruction], loads: Loads) -> dict[Instruction,
     found = {}
     for step in steps:
         if (size := _quick_size(step, loads)) and (address := step.address):
-            offset, is_global = address.offset, not {"global", "const"}.isdisjoint(step.modifiers)
-            key = (address.base, writes[address.base], is_global, size, offset % size, offset // _LONGEST_SPAN)
+            offset = address.offset
+            key = (address.base, writes[address.base], _is_shared(step), size, offset % size, offset // _LONGEST_SPAN)
             found[step] = group = groups.setdefault(key, Neighbours(offset, size))
             end = max(group.offset + group.span, offset + size)
             group.offset = min(group.offset, offset)

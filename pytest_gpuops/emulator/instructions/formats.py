@@ -64,7 +64,9 @@ def is_nan(code: Code, value: Value) -> Value:
 
 def canonical(code: Code, value: Value) -> Value:
     """Replace any f32 NaN by a GPU's."""
-    return code.select(is_nan(code, value), code.bitcast(I32(FORMATS["f32"].nan), F32), value)
+    chosen = code.select(is_nan(code, value), code.bitcast(I32(FORMATS["f32"].nan), F32), value)
+    chosen.set_metadata("prof", code.module.add_metadata(["branch_weights", I32(1), I32(2000)]))
+    return chosen
 
 
 def flush_denormal(code: Code, value: Value, name: str = "f32") -> Value:

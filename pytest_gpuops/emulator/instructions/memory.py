@@ -88,7 +88,7 @@ def _parameter(op: ThreadOperation, position: int, size: int) -> tuple[Value, Va
     if address.base not in activation.context.linkage.parameter_offsets:
         raise op.invalid(f"names {address.base.name}, which is no parameter of this function")
     offset = activation.context.linkage.parameter_offsets[address.base] + address.offset
-    return op.code.at(activation.launch_field("parameters"), offset), None
+    return activation.parameter(offset), None
 
 
 def _claimed(op: ThreadOperation, address: Value, word: Tracked, field: int) -> Tracked:

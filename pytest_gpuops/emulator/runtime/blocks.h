@@ -35,7 +35,7 @@ inline void map_shared_arrays(const Launch* launch, Block* block) {
         region->size = shared_array_size(launch, index);
         region->data = block->shared_data + offset;
         region->shadow = block->shared_shadow + offset;
-        region->writable = region->has_undefined = region->was_read = true;
+        region->writable = region->has_undefined = true;
     }
 }
 

@@ -52,6 +52,7 @@ constexpr u64 RELAXED = 1;   // it may see a signal, but acquires nothing
 constexpr u64 UNCACHED = 2;  // it goes past the multiprocessor's own cache
 
 constexpr u64 HOLLOW_PERIOD = 256;
+constexpr u64 LAUNCH_HEAD_BYTES = 152;  // of a `Launch`, up to `now`: the part that is fixed while it runs
 
 constexpr u64 MASKED_OFF = 32;  // in place of an absent lane: the origin is a masked load with no `other`
 constexpr u64 MAX_VIEW_RANK = 8;
@@ -74,6 +75,7 @@ enum Pause {
     AT_BARRIER,
     AT_PRINT,
     POLLING,
+    NOT_RUN,  // only in the scheduler
 };
 
 // What the scheduler works out once for a warp. After EXCHANGE each lane reads the board itself.
@@ -205,10 +207,10 @@ struct Region {
     u64* reads;
     u64* other_reads;
     u64* signals;         // null, or for each cell the time of a strong write plus the link that it left
+    u64 read_at;          // the time of the latest read in the history, or 0
     u32 grain;
-    u32 was_read;
-    u32 got_garbage;
-    u32 touched;
+    u16 got_garbage;
+    u16 touched;
     Region* next_touched;
     View* view;           // if set, the size is 0, and accesses go on to another region
     u64* cached_lines;    // null, or for each cache line the stamp of its first read with no acquire
@@ -312,11 +314,11 @@ struct Thread {
     u32 tid[3];
     u32 index;
     // What it waits for.
-    u32 site;
     u32 instruction;              // equal for the threads that must meet
     u32 operation;                // a WarpOperation, or BarrierFlags
     u32 members;                  // a mask of lanes, or a count of threads
     u32 detail;                   // a count of words, or the barrier's number
+    u32 site;
     u32 group;                    // the lanes that met
     u64 meeting_point;            // one bit that stands for the instruction
     // The fields above are used most, and fill three cache lines.
@@ -345,6 +347,7 @@ struct Warp {
     u32 live;
     u32 ready;
     u32 waiting;                  // at warp operations
+    u32 alike;                    // some of those, which are known to wait for the same thing
     u64 synced;                   // when all its lanes last met at __syncwarp
     u64 partly_synced;            // when some did; `known` is valid only if this is set
     u64 known[1024];              // [32 * a + b]: lane a is ordered after lane b's accesses before this time
@@ -451,9 +454,11 @@ struct Turn {
 // What is fixed about a translated kernel.
 struct Kernel {
     u8* entry;
+    u8* constants;                // see `publish_constants`
     u64* variables;               // the addresses of the module's variables
     SharedArray* shared_arrays;   // the last is the dynamic one
     u32* steering_offsets;        // in the kernel's frame, of the registers that decide branches
+    u32 parameter_words;          // of 8 bytes
     u32 shared_count;
     u32 defined_shared_bytes;     // at the start of shared memory
     u32 steering_count;
@@ -515,8 +520,8 @@ struct Launch {
     u32 round_turns;
     u32 cluster_size;
     Region* regions;
-    u64 now;
     u64 started;
+    u64 now;
     u64 changed;                  // nonzero if shared or global memory has changed since the last round
     u64 version;                  // grows whenever something happens that could end a wait
     u64 version_work;

@@ -16,12 +16,24 @@ inline bool same_warp(const Thread* thread, u64 stamp) { return ((stamp ^ thread
 
 inline u64 stamp_now(const Thread* thread, u32 access) { return thread->launch->now | thread->identity | access; }
 
-// The quick test, for an access by the thread's own block. False means "look closer".
-inline bool plainly_ordered_in_block(const Thread* thread, u64 stamp) {
-    if (stamp < thread->block->synced) return true;
-    if (!same_warp(thread, stamp)) return false;
-    return (stamp & THREAD_BITS) == thread->identity || stamp < thread->warp->synced;
-}
+// Only such a write can have left another in `other_writes` that still matters.
+inline bool may_have_company(u64 write) { return write & (STRONG | REPEATED); }
+
+// The quick tests, for an access by the thread's own block. False means "look closer".
+struct Synced {
+    u64 block, warp, identity;
+
+    Synced(const Thread* thread) : block(thread->block->synced), warp(thread->warp->synced), identity(thread->identity) {}
+
+    bool follows(u64 stamp) const {
+        if (stamp < block) return true;
+        return stamp < warp ? !((stamp ^ identity) & WARP_BITS) : !((stamp ^ identity) & THREAD_BITS);
+    }
+
+    bool settles(u64 write) const { return write < block || (!may_have_company(write) && follows(write)); }
+};
+
+inline bool plainly_ordered_in_block(const Thread* thread, u64 stamp) { return Synced(thread).follows(stamp); }
 
 template <bool Shared>
 inline bool plainly_ordered(const Thread* thread, u64 stamp) {

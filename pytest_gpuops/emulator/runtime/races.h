@@ -50,13 +50,13 @@ static __noinline__ bool set_grain(Launch* launch, Region* region, u32 grain) {
     return true;
 }
 
-// Only such a write can have left another in `other_writes` that still matters.
-inline bool may_have_company(u64 write) { return write & (STRONG | REPEATED); }
+// Every access before this time is ordered before the thread, whoever made it.
+template <bool Shared>
+inline u64 settled_until(const Thread* thread) { return Shared ? thread->block->synced : thread->launch->started; }
 
 template <bool Shared>
 inline bool write_is_settled(const Thread* thread, u64 write) {
-    if (write < (Shared ? thread->block->synced : thread->launch->started)) return true;
-    return !may_have_company(write) && plainly_ordered<Shared>(thread, write);
+    return write < settled_until<Shared>(thread) || (!may_have_company(write) && plainly_ordered<Shared>(thread, write));
 }
 
 // No barrier or fence brings the cache for read-only data up to date.
@@ -66,6 +66,7 @@ inline bool is_stale(const Thread* thread, u64 write, u32 access) {
 
 template <bool Shared>
 inline void record_plain_read(const Thread* thread, Region* region, u64 cell, u32 access) {
+    region->read_at = thread->launch->now;
     u64* slot = region->reads + cell;
     if (!plainly_ordered<Shared>(thread, *slot)) slot = region->other_reads + cell;
     *slot = stamp_now(thread, access);
@@ -74,7 +75,7 @@ inline void record_plain_read(const Thread* thread, Region* region, u64 cell, u3
 template <bool Shared>
 inline bool may_write_plainly(const Thread* thread, const Region* region, u64 cell) {
     if (!write_is_settled<Shared>(thread, region->writes[cell])) return false;
-    if (!Shared && !region->was_read) return true;
+    if (region->read_at < settled_until<Shared>(thread)) return true;
     return plainly_ordered<Shared>(thread, region->reads[cell]) &&
            plainly_ordered<Shared>(thread, region->other_reads[cell]);
 }
@@ -190,7 +191,7 @@ struct Visit {
         u64 first = region->reads[cell];
         bool weaker = (stamp & STRONG) && !(first & STRONG) && first >= floor;
         (!weaker && follows(first, GLANCE) ? region->reads : region->other_reads)[cell] = stamp;
-        region->was_read = true;
+        region->read_at = thread->launch->now;
     }
 
     void read(u64 cell) const {
@@ -214,7 +215,7 @@ struct Visit {
         if (!repeats) {
             require_after(write);
             if (has_company) require_after(other);
-            if (region->was_read) {
+            if (region->read_at) {
                 require_after(region->reads[cell]);
                 require_after(region->other_reads[cell]);
                 // Whatever follows a plain write follows those reads too.
@@ -277,7 +278,6 @@ inline void note_read(const Visit& visit) {
         if (visit.access & WRITES) {  // the first half of an atomic: its store does the checking
             if (region->signals) thread->passed_on = join(thread->launch, thread->passed_on, link_in(visit, cell));
         } else {
-            region->was_read = true;
             visit.read(cell);
         }
     }

@@ -61,43 +61,86 @@ inline bool explains_garbage(const Launch* launch) {
     return false;
 }
 
+inline void retire_thread(Launch* launch, Block* block, Thread* thread) {
+    block->passed |= thread->passed;
+    if (thread->fuel != FUEL) launch->work += max(FUEL - thread->fuel, 0ll);
+    rewind(thread);
+}
+
+// What to do about a thread's pause. Returns false if Python is needed first.
+inline bool handle_pause(Launch* launch, Thread* thread, u32 pause, u32& postponed) {
+    Block* block = thread->block;
+    u32 bit = 1u << lane_of(thread);
+    if (launch->fault.kind) {
+        if (!postpone_fault(launch)) return false;
+        pause = EXITED;
+    }
+    if (pause == AT_WARP_OPERATION) {
+        thread->warp->waiting |= thread->warp->alike = bit;
+    } else if (pause <= EXITED) {
+        thread->warp->live &= ~bit;
+        retire_thread(launch, block, thread);
+    } else if (pause == AT_BARRIER) {
+        arrive(block, thread);
+    } else if (pause == AT_PRINT) {
+        launch->printing = thread;
+        return false;
+    } else {
+        if (pause == OUT_OF_FUEL) refuel(launch, block, thread);
+        else if (pause == POLLING) count_poll(block, thread);
+        else block->gave_way = true;
+        postponed |= bit;
+    }
+    return true;
+}
+
+// Two words of a thread's record say what it waits for.
+inline bool waits_alike(const Thread* one, const Thread* other) {
+    const u64 *first = (const u64*)&one->instruction, *second = (const u64*)&other->instruction;
+    return first[0] == second[0] && first[1] == second[1];
+}
+
+// Lanes usually pause alike. This runs the lanes in `turns` for as long as they do just what `leader` did, which needs
+// no decisions. Returns the turns that are left. If there are any, the first of them has run, and paused with `pause`.
+template <u32 Pause>
+static __noinline__ u32 run_followers(Launch* launch, const Thread* leader, u32 turns, u32& pause) {
+    u8* entry = launch->kernel->entry;
+    Thread* threads = leader->warp->threads;
+    u32 first_lane = lane_at_turn(launch, 0);
+    LOOP (; turns; turns &= turns - 1) {
+        Thread* thread = threads + (lowest_bit(turns) ^ first_lane);
+        u32 own = host_resume(entry, thread, thread->frames);
+        if (own != Pause || launch->fault.kind || (Pause != RETURNED && !waits_alike(thread, leader))) {
+            pause = own;
+            break;
+        }
+        if (Pause == RETURNED) retire_thread(launch, thread->block, thread);
+    }
+    return turns;
+}
+
 // Runs each ready lane to its next pause. Returns false if Python is needed first.
 inline bool run_lanes(Launch* launch, Block* block, Warp* warp, u32& postponed) {
-    u8* entry = launch->kernel->entry;
-    u32 turns = in_turn_order(launch, warp->ready);
-    Thread* threads = warp->threads;
-    u32 first_lane = lane_at_turn(launch, 0);
-    FOR_EACH_BIT(turn, turns) {
-        u32 lane = turn ^ first_lane;
-        Thread* thread = threads + lane;
-        u32 bit = 1u << lane;
-        u32 pause = host_resume(entry, thread, thread->frames);
-        if (launch->fault.kind) {
-            if (!postpone_fault(launch)) return false;
-            pause = EXITED;
-        }
-        if (pause == AT_WARP_OPERATION) {
-            warp->waiting |= bit;
-        } else if (pause <= EXITED) {
-            warp->live &= ~bit;
-            block->passed |= thread->passed;
-            launch->work += max(FUEL - thread->fuel, 0ll);
-            rewind(thread);
-        } else if (pause == AT_BARRIER) {
-            arrive(block, thread);
-        } else if (pause == OUT_OF_FUEL) {
-            refuel(launch, block, thread);
-            postponed |= bit;
-        } else if (pause == POLLING) {
-            count_poll(block, thread);
-            postponed |= bit;
-        } else if (pause == GIVING_WAY) {
-            block->gave_way = true;
-            postponed |= bit;
-        } else {
-            launch->printing = thread;
-            warp->ready = in_turn_order(launch, turns & ~0u << turn) | postponed;
+    u32 pause = NOT_RUN;
+    LOOP (u32 turns = in_turn_order(launch, warp->ready); turns;) {
+        Thread* thread = warp->threads + lane_at_turn(launch, lowest_bit(turns));
+        u32 led = pause == NOT_RUN ? host_resume(launch->kernel->entry, thread, thread->frames) : pause;
+        if (!handle_pause(launch, thread, led, postponed)) {
+            if (launch->printing) warp->ready = in_turn_order(launch, turns) | postponed;
             return false;
+        }
+        u32 later = turns &= turns - 1;
+        pause = NOT_RUN;
+        if (launch->fault.kind || launch->postponed.kind) continue;
+        if (led == RETURNED) {
+            turns = run_followers<RETURNED>(launch, thread, later, pause);
+            warp->live &= ~in_turn_order(launch, later ^ turns);
+        } else if (led == AT_WARP_OPERATION) {
+            turns = run_followers<AT_WARP_OPERATION>(launch, thread, later, pause);
+            warp->waiting |= warp->alike |= in_turn_order(launch, later ^ turns);
+        } else if (led == AT_BARRIER && !(thread->operation & COUNTS_VOTES)) {
+            turns = run_followers<AT_BARRIER>(launch, thread, later, pause);
+            block->barriers[thread->detail].waiting[thread->index / 32] |= in_turn_order(launch, later ^ turns);
         }
     }
     return true;
@@ -217,6 +260,18 @@ inline void begin(Launch* launch) {
     launch->version = 1;
 }
 
+// Beside the kernel's code, where a single load reaches them, go the head of the launch's record, the parameters, and
+// for each word of those the region that it would point into.
+inline void publish_constants(const Launch* launch) {
+    const Kernel* kernel = launch->kernel;
+    host_memcpy(kernel->constants, launch, LAUNCH_HEAD_BYTES);
+    u64* words = (u64*)(kernel->constants + LAUNCH_HEAD_BYTES);
+    LOOP (u32 word = 0; word < kernel->parameter_words; ++word) {
+        words[word] = ((const u64*)launch->parameters)[word];
+        words[kernel->parameter_words + word] = (u64)(launch->regions + (words[word] >> SLOT_SHIFT) % SLOTS);
+    }
+}
+
 // Returns false if Python is needed before the turn can end.
 inline bool take_turn(Launch* launch, Block* block) {
     u32 index = warp_at_turn(launch, block->next_turn);
@@ -243,6 +298,7 @@ inline u32 work_for_a_while(Launch* launch) {
 // Does a bounded amount of work, so that Python can handle Ctrl-C. Returns a Status.
 EXPORT u32 gpuops_run(Launch* launch) {
     if (!launch->started) begin(launch);
+    publish_constants(launch);
     launch->printing = nullptr;
     u32 status = work_for_a_while(launch);
     if (status == FINISHED && launch->hopper.accesses.count) merge_async_histories(launch);
@@ -264,7 +320,7 @@ EXPORT void gpuops_end(Launch* launch) {
         region->writes = region->signals = region->cached_lines = nullptr;
         host_free(region->async_cells);
         region->async_cells = nullptr;
-        region->was_read = region->got_garbage = region->touched = false;
+        region->read_at = region->got_garbage = region->touched = false;
     }
     give_back_stamps(launch);
     host_free(launch->links);

@@ -50,7 +50,6 @@ struct Shortcut {
             (!Shared && is_stale(thread, region->writes[cell], access))) {
             return gpuops_load(thread, address, Size, access);
         }
-        if (!Shared) region->was_read = true;
         record_plain_read<Shared>(thread, region, cell, access);
         return deliver(thread, region, address, access, Shared);
     }
@@ -110,6 +109,25 @@ struct Shortcut {
         copy(data, thread->data);
     }
 };
+
+// Checks for races `count` reads of shared memory, `stride` bytes apart, which are known to be in bounds.
+EXPORT void gpuops_watch_reads(Thread* thread, u64 address, u32 size, u32 access, u32 count, u32 stride) {
+    Region* region = shared_region(thread, address);
+    if (region->whole_cells_end && size >> region->grain) {
+        const Synced synced(thread);
+        u64 cell = cell_of(region, address), cells = size >> region->grain, step = stride >> region->grain;
+        u64 *writes = region->writes, *reads = region->reads, *other_reads = region->other_reads;
+        u64 stamp = stamp_now(thread, access);
+        region->read_at = thread->launch->now;
+        LOOP (u64 end = cell + cells; count && synced.settles(writes[cell]);) {
+            (synced.follows(reads[cell]) ? reads : other_reads)[cell] = stamp;
+            if (++cell < end) continue;
+            end += step, cell = end - cells;
+            address += stride, --count;
+        }
+    }
+    LOOP (; count; --count, address += stride) gpuops_load(thread, address, size, access);
+}
 
 #define SHORTCUT(Result, name, size)                                                  \
     EXPORT Result gpuops_##name##_##size(Thread* thread, u64 address, u32 access) {  \

@@ -87,7 +87,7 @@ static __noinline__ u32 complete_warp_operations(Launch* launch, Warp* warp) {
     Thread* converging = nullptr;
     LOOP (u32 unseen = warp->waiting; unseen;) {
         Thread* leader = warp->threads + lowest_bit(unseen);
-        u32 group = companions(warp, leader, unseen);
+        u32 group = unseen == warp->alike ? unseen : companions(warp, leader, unseen);
         unseen &= ~group;
         if (leader->operation == CONVERGE) {
             if (!converging || leader->instruction < converging->instruction) converging = leader;

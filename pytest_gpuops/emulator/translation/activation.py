@@ -1,5 +1,6 @@
 """One function of a kernel as a resumable state machine: its frame, its local memory and its pauses."""
 
+import ctypes
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,11 +15,13 @@ from ..analysis.flow import BasicBlock, Flow
 from ..analysis.garbage import Garbage
 from ..analysis.loads import Loads
 from ..analysis.meeting_points import MeetingPoints
+from ..analysis.opcodes import may_order_memory
+from ..analysis.pointers import global_source
 from ..analysis.products import RunningProducts
 from ..runtime.layout import layout
-from .code import I32, I64, POINTER, Code, Value
+from .code import I32, I64, POINTER, Code, Value, zeroed_words
 from .counters import Counters
-from .facts import ENTRY
+from .facts import CONSTANTS, ENTRY
 from .linkage import Linkage
 from .registers import Registers
 from .sites import Sites
@@ -27,6 +30,7 @@ _SIGNATURE = ir.FunctionType(I32, [POINTER, POINTER, I32])
 _LOCAL_ALIGNMENT = 32
 # Limits on what is translated twice, since that takes time too. Code outside loops may use only the first share.
 _QUICK_CHECKS, _QUICK_INSTRUCTIONS, _SHARE_OUTSIDE_LOOPS = 96, 1024, 1 / 8
+_QUICK_STORES = 32
 
 
 class KernelContext:
@@ -39,11 +43,21 @@ class KernelContext:
         self.serial_numbers: Iterator[int] = count(1)
         self.takes_parameter_address = False
         self.stores_through_maps = False
-        self.quick_share_used = 0.0
+        self.quick_share_used, self.quick_stores = 0.0, 0
+        # `publish_constants` in runtime/scheduler.cu fills it.
+        words = layout.LAUNCH_HEAD_BYTES // 8 + 2 * linkage.parameter_words
+        self.constants = zeroed_words(self.module, CONSTANTS, words)
         self.activations = {
             function: Activation(self, function, number) for number, function in enumerate(linkage.callees)
         }
         self.counters = Counters(self.module, self.sites, [each.flow for each in self.activations.values()])
+        flow = self.activations[linkage.kernel].flow
+        # Only a kernel that loops or waits can hang, so only it must tell the runtime whether memory has changed.
+        self.may_loop = (
+            len(self.activations) > 1
+            or any(map(flow.in_loop, flow.blocks))
+            or any(map(may_order_memory, flow.instructions))
+        )
 
 
 class Activation:
@@ -65,7 +79,9 @@ class Activation:
         self.is_translating_twice = False
         self.quick_path: Any = None
         self.completion_slots: dict[Instruction, int] = {}
-        self.registers = Registers(code, self.flow, lambda offset: code.at(self.frame, offset), self.garbage.registers)
+        self.registers = Registers(
+            code, self.flow, lambda offset: code.at(self.frame, offset), self.garbage.registers, data.constants
+        )
 
         # Known only after translation, yet needed by calls, which may be recursive.
         self._frame_bytes = ir.GlobalVariable(context.module, I64, f"frame_bytes{number}")
@@ -93,6 +109,12 @@ class Activation:
         self.context.quick_share_used = share
         return True
 
+    def affords_quick_store(self, block: BasicBlock) -> bool:
+        """If so, it is charged for."""
+        is_affordable = self.context.quick_stores < _QUICK_STORES * (1 if self.flow.in_loop(block) else 1 / 4)
+        self.context.quick_stores += is_affordable
+        return is_affordable
+
     def frame_bytes(self, code: Code) -> Value:
         return code.load(self._frame_bytes)
 
@@ -104,7 +126,28 @@ class Activation:
         self.code.write(self.frame, I32(self._resume_numbers[label]))
 
     def launch_field(self, name: str, index: int = 0) -> Value:
-        return self.code.get(self.code.get(self.thread, "Thread.launch"), f"Launch.{name}", index)
+        """One of those that are fixed while the launch runs."""
+        assert getattr(layout.Launch, name).offset < layout.LAUNCH_HEAD_BYTES
+        return self.code.get(self.context.constants, f"Launch.{name}", index)
+
+    def parameter(self, offset: int) -> Value:
+        """A pointer to the kernel's parameters, from that byte on."""
+        return self.code.at(self.context.constants, layout.LAUNCH_HEAD_BYTES + offset)
+
+    def global_region(self, step: Instruction, address: Value) -> Value:
+        """The `Region` that an access is likely to be in. If it is another, the address is out of this one's bounds."""
+        code, linkage = self.code, self.context.linkage
+        match [*(global_source(self.data, step.address) or ())]:
+            case [(source, at)] if source in linkage.parameter_offsets and 0 <= at < source.size:
+                word = (linkage.parameter_offsets[source] + at) // 8
+                return code.read(self.parameter(8 * (linkage.parameter_words + word)), POINTER)
+        slot = code.and_(code.lshr(address, I64(layout.SLOT_SHIFT)), I64(layout.SLOTS - 1))
+        return code.at(self.launch_field("regions"), code.mul(slot, I64(ctypes.sizeof(layout.Region))))
+
+    def shared_region(self, array: Variable) -> Value:
+        window = self.context.linkage.shared_address(array) >> layout.WINDOW_SHIFT
+        regions = self.code.get(self.code.get(self.thread, "Thread.block"), "Block.shared")
+        return self.code.at(regions, window * ctypes.sizeof(layout.Region))
 
     def kernel_field(self, name: str) -> Value:
         return self.code.get(self.launch_field("kernel"), f"Kernel.{name}")

@@ -22,6 +22,13 @@ def width_of(kind: IrType) -> int:
     return int(kind.width) if isinstance(kind, ir.IntType) else {F32: 32, F64: 64}[kind]
 
 
+def zeroed_words(module: ir.Module, name: str, count: int) -> Value:
+    """A pointer to an array of i64 that lies beside the module's code."""
+    array = ir.GlobalVariable(module, ir.ArrayType(I64, count), name)
+    array.initializer, array.linkage, array.type = ir.Constant(array.value_type, None), "dso_local", POINTER
+    return array
+
+
 class Code(ir.IRBuilder):  # type: ignore[misc]
     def resize(self, value: Value, bits: int, *, signed: bool = False) -> Value:
         """Truncate or extend an integer."""
@@ -101,6 +108,12 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
 
     def fill(self, target: Value, byte: int, size: int) -> None:
         self.external("llvm.memset.p0.i64", VOID, target, I8(byte), I64(size), I1(0))
+
+    def require(self, condition: Value, otherwise: Value) -> None:
+        """Go on if the condition holds, as it nearly always does. If not, jump to that block."""
+        following = self.append_basic_block()
+        self.cbranch(condition, following, otherwise).set_weights([1000, 1])
+        self.position_at_end(following)
 
     @contextmanager
     def when(self, condition: Value, *, likely: bool | None = None) -> Iterator[None]:

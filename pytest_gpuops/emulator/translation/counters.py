@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from llvmlite import ir
 
 from ..analysis.flow import BasicBlock, Flow
-from .code import I64, Code
+from .code import I64, Code, zeroed_words
 from .facts import COUNTERS
 from .sites import Sites
 
@@ -25,9 +25,7 @@ class Counters:
         self._of_block = {block: number for number, block in enumerate(blocks)}
         self._of_jump = {block: number for number, block in enumerate(forks, start=len(blocks))}
         self.weights = [len(block.instructions) for block in blocks] + [0] * len(forks)
-        self._table = ir.GlobalVariable(module, ir.ArrayType(I64, len(self.weights)), COUNTERS)
-        self._table.initializer = ir.Constant(self._table.value_type, None)
-        self._table.linkage = "dso_local"
+        self._table = zeroed_words(module, COUNTERS, len(self.weights))
 
     def count_block(self, code: Code, block: BasicBlock) -> None:
         self._count(code, self._of_block[block])
@@ -37,8 +35,7 @@ class Counters:
             self._count(code, self._of_jump[block])
 
     def _count(self, code: Code, number: int) -> None:
-        counter = code.gep(self._table, [I64(0), I64(number)], inbounds=True)
-        code.store(code.add(code.load(counter), I64(1)), counter)
+        code.write(self._table, code.add(code.read(self._table, I64, 8 * number), I64(1)), 8 * number)
 
     def lines(self) -> dict[str, list[tuple[int, list[int]]]]:
         counters: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 ENTRY = "kernel"
 COUNTERS = "counters"
+CONSTANTS = "constants"
 # For registers, and again for local memory. A GPU's whole stack is 1 KiB unless the host raises it.
 RECURSION_BYTES = 16 * 1024
 

@@ -26,6 +26,9 @@ from .shadows import Shadow, Tracked, exact
 from .small_atomics import with_small_atomics_narrowed
 from .thread_operation import ThreadOperation
 
+# More would not fit the processor's registers.
+_MOST_CARRIED = 8
+
 
 def translate_kernel(
     linkage: Linkage, rewrite: Callable[[Linkage], Linkage] | None = None
@@ -88,6 +91,8 @@ class _ThreadFunction(FunctionTranslator):
             self._chosen[choice.join] += choice.results
         # And where in the frame the shadows of their conditions gather.
         self._doubts = {join: self.registers.reserve() for join in self._chosen}
+        # For each jump of a block to itself: the IR block that it goes to, and the registers that it passes.
+        self._loops: dict[tuple[BasicBlock, BasicBlock], tuple[Value, dict[Register, Value]]] = {}
 
     def translate(self) -> None:
         activation, code = self._activation, self.code
@@ -186,7 +191,25 @@ class _ThreadFunction(FunctionTranslator):
     def taken(self, block: BasicBlock) -> None:
         self._activation.context.counters.count_jump(self.code, block)
 
+    def _carry_registers(self, block: BasicBlock) -> None:
+        """A loop of one block keeps its counters and sums as IR values, so that no turn waits for the frame."""
+        code = self.code
+        written = dict.fromkeys(register for step in block.instructions for register in step.writes)
+        carried = [register for register in written if self.flow.mask([register]) & block.live_in]
+        if len(carried) > _MOST_CARRIED:
+            return
+        values, before, head = list(map(self.registers.value, carried)), code.block, code.append_basic_block()
+        code.branch(head)
+        code.position_at_end(head)
+        phis = {register: code.phi(value.type) for register, value in zip(carried, values, strict=True)}
+        for (register, phi), value in zip(phis.items(), values, strict=True):
+            phi.add_incoming(value, before)
+            self.registers.assume(register, phi)
+        self._loops[block, block] = head, phis
+
     def enter(self, block: BasicBlock) -> None:
+        if block.targets == [block]:
+            self._carry_registers(block)
         self._activation.context.counters.count_block(self.code, block)
         if block in self._doubts:
             code, frame, registers = self.code, self._activation.frame, self.registers
@@ -222,6 +245,9 @@ class _ThreadFunction(FunctionTranslator):
             code.set(thread, "Thread.site", self.operation(source, len(source.instructions) - 1).site)
             self._activation.resume_at(self.labels[target])
             code.ret(I32(layout.OUT_OF_FUEL))
-        code.branch(self.labels[target])
+        head, phis = self._loops.get((source, target)) or (self.labels[target], {})
+        for register, phi in phis.items():
+            phi.add_incoming(self.registers.value(register), code.block)
+        code.branch(head)
         code.position_at_end(resume)
         return turn

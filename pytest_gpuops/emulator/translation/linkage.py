@@ -74,6 +74,7 @@ class Linkage:
         alignment = max([_DYNAMIC_ALIGNMENT, *(variable.alignment for variable in self.dynamic_arrays)])
         self.dynamic_offset = round_up(static_end, alignment)
         self.parameter_offsets, self.parameter_bytes = lay_out(kernel.parameters)
+        self.parameter_words = round_up(self.parameter_bytes, 8) // 8
 
     def candidates(self, call: Instruction) -> list[Function]:
         """The defined functions that a call may reach."""

@@ -53,7 +53,7 @@ class _NativeFunction(FunctionTranslator):
         declared = module.globals[function.name]
         code = Code(declared.append_basic_block())
         flow = Flow(function)
-        super().__init__(code, flow, Registers(code, flow, self._slot, tracked=()))
+        super().__init__(code, flow, Registers(code, flow, self._slot))
         self._function = function
         self._sites = sites
         self._slots: dict[int, Value] = {}

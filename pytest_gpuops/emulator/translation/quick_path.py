@@ -1,12 +1,12 @@
 """Loads without a call of the runtime, which would be most of a kernel's time.
 
-Some code is translated twice. The quick copy assumes that its loads are in bounds, cannot race and read no garbage, so
-it needs no shadows for them. It changes nothing but registers. Where an assumption fails it leaves for the start of
-the other copy, which makes every check.
+Some code is translated twice. The quick copy assumes that its loads are in bounds and read no garbage, so it needs no
+shadows for them. It changes nothing but registers. Where an assumption fails it leaves for the start of the other copy,
+which makes every check. Most loads cannot race, and the quick copy has the rest checked together at its end.
 """
 
-import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from llvmlite import ir
@@ -16,7 +16,7 @@ from ..analysis.pointers import global_source
 from ..analysis.stretches import Neighbours
 from ..runtime.layout import layout
 from .activation import Activation
-from .code import I32, I64, Value
+from .code import I32, I64, VOID, Value
 from .shadows import DEFINED, Tracked, exact
 
 
@@ -29,15 +29,15 @@ class QuickPath:
         # For a limit and a span of bytes: the first offset at which the span no longer fits.
         self._ends: dict[tuple[Value, int], Value] = {}
         self._shadows: dict[ir.Type, Value] = {}
+        # For loads that differ only in their offsets: the address at each offset.
+        self._watched: dict[tuple[Neighbours, int, Value], dict[int, Value]] = defaultdict(dict)
         self.exit = self._code.append_basic_block()
 
     def require(self, condition: Value) -> None:
-        following = self._code.append_basic_block()
-        self._code.cbranch(condition, following, self.exit).set_weights([1000, 1])
-        self._code.position_at_end(following)
+        self._code.require(condition, self.exit)
 
     def load(self, step: Instruction, address: Value, size: int, array: Variable | None) -> Value:
-        """Where the bytes are: in global memory, or in `array`, a shared array that nothing is writing."""
+        """Where the bytes are: in global memory, or in the shared `array`."""
         code, group = self._code, self._neighbours.get(step)
         distance = step.address.offset - group.offset if group and step.address else 0
         if group in self._checked:
@@ -53,13 +53,19 @@ class QuickPath:
             self._shadows[kind] = code.or_(self._shadows[kind], loaded) if kind in self._shadows else loaded
         return code.at(data, distance)
 
-    def finish(self) -> None:
-        for shadow in self._shadows.values():
-            self.require(self._code.not_(self._code.nonzero(shadow)))
+    def watch(self, step: Instruction, address: Value, size: int, access: Value) -> None:
+        """Have a load from shared memory checked for races, once the quick copy is sure to reach its end."""
+        assert step.address is not None
+        self._watched[self._neighbours[step], size, access][step.address.offset] = address
 
-    @cached_property
-    def _regions(self) -> Value:
-        return self._activation.launch_field("regions")
+    def finish(self) -> None:
+        code = self._code
+        for shadow in self._shadows.values():
+            self.require(code.not_(code.nonzero(shadow)))
+        for (_, size, access), addresses in self._watched.items():
+            for first, count, stride in _evenly_spaced(sorted(addresses)):
+                arguments = self._activation.thread, addresses[first], I32(size), access, I32(count), I32(stride)
+                code.external("gpuops_watch_reads", VOID, *arguments)
 
     @cached_property
     def _shared_memory(self) -> list[Value]:
@@ -70,8 +76,7 @@ class QuickPath:
         """Addresses that are computed from the same pointers are taken to be in one allocation."""
         code, source = self._code, global_source(self._activation.data, step.address) or step
         if source not in self._allocations:
-            slot = code.and_(code.lshr(address, I64(layout.SLOT_SHIFT)), I64(layout.SLOTS - 1))
-            region = code.at(self._regions, code.mul(slot, I64(ctypes.sizeof(layout.Region))))
+            region = self._activation.global_region(step, address)
             self._allocations[source] = [code.get(region, f"Region.{x}") for x in ("start", "unwatched_size", "data")]
         start, limit, data = self._allocations[source]
         offset = code.sub(address, start)
@@ -93,6 +98,15 @@ class QuickPath:
             self._ends[limit, span] = code.intrinsic("usub.sat", limit, kind(span - 1))
         self.require(code.icmp_unsigned("==", code.and_(address, kind(size - 1)), kind(0)))
         self.require(code.icmp_unsigned("<", offset, self._ends[limit, span]))
+
+
+def _evenly_spaced(offsets: list[int]) -> Iterator[tuple[int, int, int]]:
+    """Cut rising offsets into runs, each given by its first offset, its length and its stride."""
+    while offsets:
+        stride = offsets[1] - offsets[0] if len(offsets) > 1 else 0
+        count = next((n for n, offset in enumerate(offsets) if offset != offsets[0] + n * stride), len(offsets))
+        yield offsets[0], count, stride
+        offsets = offsets[count:]
 
 
 def translate_twice(

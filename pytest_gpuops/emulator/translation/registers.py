@@ -1,6 +1,6 @@
 """Keeps PTX registers as IR values within a basic block, and in the call's frame between blocks."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 
 from llvmlite import ir
 
@@ -15,8 +15,16 @@ Snapshot = tuple[dict[Register, Value], dict[Register, Shadow], dict[Register, N
 
 
 class Registers:
-    def __init__(self, code: Code, flow: Flow, place: Callable[[int], Value], tracked: Container[Register]) -> None:
+    def __init__(
+        self,
+        code: Code,
+        flow: Flow,
+        place: Callable[[int], Value],
+        tracked: Container[Register] = (),
+        constants: Mapping[Register, int] | None = None,
+    ) -> None:
         """`place` turns an offset in the frame into a pointer. Only `tracked` registers have shadows."""
+        self._constants = constants or {}
         self._code = code
         self._flow = flow
         self._place = place
@@ -28,22 +36,30 @@ class Registers:
         self.frame_bytes = _WORD  # the first word says where to resume
 
     def value(self, register: Register) -> Value:
+        if register in self._constants:
+            return ir.IntType(register.bits)(self._constants[register])
         if register not in self._values:
             stored = self._code.read(self._slot(register), _stored_type(register))
             self._values[register] = self._code.resize(stored, register.bits)
         return self._values[register]
 
     def shadow(self, register: Register) -> Shadow:
-        if register not in self._tracked:
+        if register not in self._tracked or register in self._constants:
             return DEFINED
         if register not in self._shadows:
             self._shadows[register] = exact(self._code.read(self._slot(register, shadow=True), _stored_type(register)))
         return self._shadows[register]
 
     def assign(self, register: Register, value: Value, shadow: Shadow) -> None:
+        if register in self._constants:
+            return
         self._values[register] = value
         self._shadows[register] = shadow
         self._unsaved[register] = None
+
+    def assume(self, register: Register, value: Value) -> None:
+        """Say what the frame holds for the register, so that it need not be loaded."""
+        self._values[register] = value
 
     def save(self, live: int) -> None:
         """Write the changed registers that are in the mask `live` to the frame."""

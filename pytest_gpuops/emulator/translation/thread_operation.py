@@ -15,6 +15,7 @@ from .code import I32, I64, POINTER, VOID, Code, Value
 from .linkage import function_address
 from .operation import U64, Operation
 from .quick_path import translate_twice
+from .quick_stores import store_quickly
 from .shadows import DEFINED, Shadow, Tracked, exact
 from .special import special_register
 
@@ -161,10 +162,12 @@ class ThreadOperation(Operation):
             and (self.instruction in loads.still or self.instruction in loads.speculated)
         ):
             space, flags = "still", 0
-        array = loads.array(self.instruction) if space == "still" else None
+        array = loads.array(self.instruction) if space in ("still", "shared") else None
 
         def at(address: Value) -> list[Tracked]:
             if quick := activation.quick_path:
+                if space == "shared":
+                    quick.watch(self.instruction, address, size, self._described(flags))
                 return self.unpack(quick.load(self.instruction, address, size, array), None, bits, count)
             data = self._access("load", address, space, size, flags)
             return self.unpack(data, self.code.field(self.thread, "Thread.shadow"), bits, count)
@@ -172,7 +175,9 @@ class ThreadOperation(Operation):
         def emit() -> list[Tracked]:
             return [value for address in addresses for value in at(address)]
 
-        may_be_quick = size in QUICK_SIZES and not flags & layout.STRONG and (space == "global" or array)
+        may_be_quick = (
+            size in QUICK_SIZES and not flags & layout.STRONG and (space == "global" or (array and space == "still"))
+        )
         if may_be_quick and activation.affords_quick_path(self._block, len(addresses), len(addresses)):
             return translate_twice(activation, emit)
         return emit()
@@ -183,10 +188,31 @@ class ThreadOperation(Operation):
 
     def store(self, address: Value, space: str, values: Sequence[Tracked], flags: int = layout.WRITES) -> None:
         """One checked, aligned access for consecutive integers of one width."""
-        code = self.code
-        self.leave_behind(self.activation.meeting_points.behind_store(self._block, self.instruction))
-        self.pack(code.field(self.thread, "Thread.data"), code.field(self.thread, "Thread.shadow"), values)
-        self._access("store", address, space, len(values) * values[0].value.type.width // 8, flags)
+        activation, code = self.activation, self.code
+        self.leave_behind(activation.meeting_points.behind_store(self._block, self.instruction))
+        bits = values[0].value.type.width
+        size = len(values) * bits // 8
+
+        def checked() -> None:
+            self.pack(code.field(self.thread, "Thread.data"), code.field(self.thread, "Thread.shadow"), values)
+            self._access("store", address, space, size, flags)
+
+        array = activation.loads.array(self.instruction) if space == "shared" else None
+        may_be_quick = size in QUICK_SIZES and flags == layout.WRITES and (space == "global" or array)
+        if not (may_be_quick and activation.affords_quick_store(self._block)):
+            return checked()
+        region = activation.shared_region(array) if array else activation.global_region(self.instruction, address)
+        shadows = [each.shadow.bytes(code, bits) for each in values] if any(each.shadow for each in values) else None
+        whole = Tracked(code.join([each.value for each in values]), exact(code.join(shadows)) if shadows else DEFINED)
+        store_quickly(
+            activation, region, address, whole, self._described(flags), is_shared=bool(array), otherwise=checked
+        )
+
+    def _described(self, flags: int) -> Value:
+        """An access, as layout.h defines it."""
+        if isinstance(site := self.site, ir.Constant):
+            return I32(site.constant << layout.SITE_SHIFT | flags)
+        return self.code.or_(self.code.shl(site, I32(layout.SITE_SHIFT)), I32(flags))
 
     def unpack(self, data: Value, shadow: Value | None, bits: int, count: int) -> list[Tracked]:
         kind, read = ir.IntType(bits), self.code.read
@@ -204,12 +230,7 @@ class ThreadOperation(Operation):
     def _access(self, action: str, address: Value, space: str, size: int, flags: int) -> Value:
         if size.bit_count() != 1 or size > layout.MAX_ACCESS_BYTES:
             raise self.refuse()
-        result = POINTER if action == "load" else VOID
-        site = self.site
-        if isinstance(site, ir.Constant):
-            access = I32(site.constant << layout.SITE_SHIFT | flags)
-        else:
-            access = self.code.or_(self.code.shl(site, I32(layout.SITE_SHIFT)), I32(flags))
+        result, access = POINTER if action == "load" else VOID, self._described(flags)
         if flags & layout.STRONG or size not in QUICK_SIZES:
             return self.code.external(f"gpuops_{action}", result, self.thread, address, I32(size), access)
         if space in ("generic", "param"):
