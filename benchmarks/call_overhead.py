@@ -63,11 +63,12 @@ class PythonRelu(torch.autograd.Function):
 
 def pytorch():
     x, leaf = torch.randn(SIZE, device="cuda"), torch.randn(SIZE, device="cuda", requires_grad=True)
+    y = torch.randn_like(x)
     operator = custom_relu.torch_operator()
     forward = {
         "torch.relu": lambda: torch.relu(x),
         "custom_relu": lambda: custom_relu(x),
-        "foo": lambda: foo(x, x),
+        "foo": lambda: foo(x, y),
         "custom_relu as a registered operator": lambda: operator(x),
     }
     report("PyTorch, eager", forward, wait_for_gpu)

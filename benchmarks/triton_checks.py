@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 CASES = Path(__file__).parent.parent / "tests" / "interop" / "triton" / "test_cases.py"
@@ -30,6 +31,7 @@ def time_check(name: str) -> None:
 
     cases = runpy.run_path(str(CASES))
     module = cases["load"](name)
+    import_module("torch.fx.experimental.symbolic_shapes")  # PyTorch imports it, and SymPy, in its first backward pass.
     start = cpu_seconds()
     report = check(module.op, module.reference, framework="torch", seed=0, **cases["DOMAINS"][name])
     print(json.dumps([cpu_seconds() - start, report.examples, cases["variants_compiled"](module)]))

@@ -6,7 +6,6 @@ how many instructions it ran. Outside a check every function here does nothing, 
 The state is a module global, not a context variable, because frameworks run an op's callbacks on threads of their own.
 """
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -78,7 +77,10 @@ def next_seed() -> int | None:
     if _current is None:
         return None
     _current.seeds_given += 1
-    return int.from_bytes(hashlib.sha256(f"{_current.seed} {_current.seeds_given}".encode()).digest()[:4])
+    mixed = _current.seed + _current.seeds_given * 0x9E3779B97F4A7C15  # As SplitMix64 does.
+    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        mixed = (mixed ^ mixed >> 30) * multiplier % 2**64
+    return mixed >> 32
 
 
 def will_use_variable(key: Hashable, read: Callable[[], Any], write: Callable[[Any], None]) -> None:

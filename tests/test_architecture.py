@@ -25,6 +25,7 @@ ORDER = [
         "cache",
         "progress",
         "running_example",
+        "host_bytes",
         "settings",
         "suppressions",
         "run_notes",

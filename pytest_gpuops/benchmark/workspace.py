@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..devices import Device, DeviceArray, dlpack
+from ..host_bytes import array_at
 from ..interop import arrays
 from ..spec.formats import Array
 from ..verify.error_model.noise import by_value
@@ -39,7 +40,7 @@ class Workspace:
         if self.on_gpu:
             raw = self.xp.asarray(array.view(np.uint8))
         else:
-            raw = dlpack.describe_as_host_array(array.memory.export() + array.start, (array.nbytes,), "|u1", array)
+            raw = array_at(array.memory.export() + array.start, array.nbytes, owner=array)
         return raw.view(array.dtype).reshape(array.shape)
 
     def to_host(self, array: Local) -> Array:

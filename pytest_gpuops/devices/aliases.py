@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterable, Iterator
 
 from ..emulator import Allocation
-from . import dlpack
+from ..host_bytes import address_of, array_at
 
 
 def merge_overlapping(packed: bytes, allocations: Iterable[Allocation]) -> tuple[bytes, list[Allocation]]:
@@ -17,7 +17,7 @@ def merge_overlapping(packed: bytes, allocations: Iterable[Allocation]) -> tuple
     for group in _overlapping(allocations):
         start = _start(group[0])
         size = max(_start(member) + member.data.size for member in group) - start
-        whole = Allocation(dlpack.describe_as_host_array(start, (size,), "|u1", group), initialised=True)
+        whole = Allocation(array_at(start, size, owner=group), initialised=True)
         merged.append(whole)
         # An emulator's address names its allocation in its top bits, so no number is taken for one by chance.
         for offset in range(0, len(packed) - 7, 8):
@@ -40,4 +40,4 @@ def _overlapping(allocations: Iterable[Allocation]) -> Iterator[list[Allocation]
 
 
 def _start(allocation: Allocation) -> int:
-    return int(allocation.data.ctypes.data)
+    return address_of(allocation.data)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..compiler import Parameter
 from ..errors import IntegerTooLarge
-from .array import BaseDevice, DeviceArray
+from .array import BaseDevice, BorrowedArray, DeviceArray
 from .backend import Memory
 from .structs import StructWriter, has_named_fields
 from .tensor_maps import TensorMap, tensor_maps_in
@@ -100,11 +100,12 @@ class Signature:
         return values
 
 
-def make_converter(parameter: Parameter, device: BaseDevice) -> Converter:
+def make_converter(parameter: Parameter, device: BaseDevice, *, for_kernel: bool = False) -> Converter:
+    """Outside checks, a kernel's launch has no use for the memory of a `BorrowedArray`, so that is not listed."""
+    if parameter.is_pointer and parameter.layout:
+        return _pointer_to_struct(parameter, device)
     if parameter.is_pointer:
-        return (
-            _pointer_to_struct(parameter, device) if parameter.layout else _pointer(accepted_dtypes(parameter), device)
-        )
+        return _pointer(accepted_dtypes(parameter), device, BorrowedArray if for_kernel else None)
     if parameter.untyped:
         return _untyped(parameter, _struct(parameter, device))
     if parameter.element is None:
@@ -123,8 +124,11 @@ def accepted_dtypes(parameter: Parameter) -> tuple[np.dtype[Any], ...] | None:
     return (element, np.dtype(np.bool_)) if element.kind in "iu" and element.itemsize == 1 else (element,)
 
 
-def _pointer(dtypes: tuple[np.dtype[Any], ...] | None, device: BaseDevice) -> Converter:
+def _pointer(dtypes: tuple[np.dtype[Any], ...] | None, device: BaseDevice, unlisted: type | None = None) -> Converter:
     def convert(value: Any, memories: list[Memory]) -> int:
+        is_borrowed = type(value) is unlisted and value.device is device
+        if is_borrowed and (dtypes is None or value.dtype in dtypes) and not device.is_checking:
+            return value.pointer  # type: ignore[no-any-return]
         if type(value) is DeviceArray and value.device is device:
             memory, start = value.memory, value.start
         elif value is None:
@@ -252,7 +256,7 @@ def _pointer_to_struct(parameter: Parameter, device: BaseDevice) -> Converter:
         items = value if isinstance(value, list) else [value]
         for tensor_map in tensor_maps_in(value):
             pointer(tensor_map.array, memories)
-        if type(value) is not DeviceArray and all(map(has_named_fields, items)):
+        if not isinstance(value, DeviceArray) and all(map(has_named_fields, items)):
             data = np.frombuffer(b"".join(by_field_name(item, memories) for item in items), np.uint8)
             # Not `device.array`, which a check may misalign on purpose.
             memories.append(copy := device.backend.allocate(data.size, data.dtype, skew=0, zeroed=False))

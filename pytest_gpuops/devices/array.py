@@ -4,14 +4,16 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, SupportsIndex
 
 import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from ..host_bytes import ALIGNMENT
 from . import dlpack, poison
-from .backend import ALIGNMENT, Backend, Memory
+from .backend import Backend, Memory
 from .faults import FaultLog
 
 ShapeLike = SupportsIndex | Iterable[SupportsIndex]
@@ -19,7 +21,7 @@ ShapeLike = SupportsIndex | Iterable[SupportsIndex]
 
 def as_shape(shape: ShapeLike) -> tuple[int, ...]:
     try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+        sizes = tuple(map(operator.index, shape if isinstance(shape, (tuple, Iterable)) else (shape,)))
     except TypeError:
         raise TypeError(f"The shape {shape!r} is not an integer or a tuple of integers.") from None
     if sizes and min(sizes) < 0:
@@ -66,7 +68,7 @@ class DeviceArray:
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the device, and return a copy on the host."""
-        return self._bytes().view(self.dtype).reshape(self.shape)
+        return np.ndarray(self.shape, self.dtype, self._bytes())
 
     def reshape(self, *shape: Any) -> "DeviceArray":
         """The same memory in another shape. One size may be -1."""
@@ -136,7 +138,7 @@ class DeviceArray:
         return shadow.origin(first + int(uninitialised[first : first + self.dtype.itemsize].argmax()))
 
     def _bytes(self) -> NDArray[np.uint8]:
-        return self.memory.read(self.start, self.start + self.nbytes)
+        return self.memory.read(self.start, self.start + self.size * self.dtype.itemsize)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.backend.dlpack_device
@@ -176,6 +178,39 @@ class DeviceArray:
         }
 
 
+class BorrowedArray(DeviceArray):
+    """A framework's array on a GPU, for one call of an op. Its `Memory` is made only if something asks for it.
+
+    Outside checks a launch needs just the pointer, and making objects would be a large part of its time.
+    """
+
+    __slots__ = ("__dict__", "pointer")
+    pointer: int
+    start = 0
+
+    @cached_property
+    def memory(self) -> Memory:  # type: ignore[override]
+        return self.device.backend.borrow(self.pointer, self.nbytes, None)
+
+    @staticmethod
+    def maker(
+        device: "BaseDevice", layouts: Iterable[tuple[tuple[int, ...], np.dtype[Any]]]
+    ) -> Callable[[Iterable[int]], list[Any]]:
+        """A function that makes an array for each pointer, with the shapes and dtypes of `layouts`."""
+        fields, new = [(device, shape, dtype, math.prod(shape)) for shape, dtype in layouts], object.__new__
+
+        def make(pointers: Iterable[int]) -> list[Any]:
+            arrays: list[Any] = []
+            for pointer in pointers:
+                array = new(BorrowedArray)
+                array.pointer = pointer
+                array.device, array.shape, array.dtype, array.size = fields[len(arrays)]
+                arrays.append(array)
+            return arrays
+
+        return make
+
+
 class BaseDevice:
     """The part of a `Device` that arrays and kernels rely on: its memory, and the state of the running check."""
 
@@ -199,19 +234,23 @@ class BaseDevice:
         return f"<device {self.info.name}>"
 
     def empty(self, shape: ShapeLike, dtype: DTypeLike = "float32") -> DeviceArray:
-        return self._allocate(as_shape(shape), as_dtype(dtype), zeroed=False)
+        return self.allocate(as_shape(shape), as_dtype(dtype))
 
     def zeros(self, shape: ShapeLike, dtype: DTypeLike = "float32") -> DeviceArray:
-        return self._allocate(as_shape(shape), as_dtype(dtype), zeroed=True)
+        return self.allocate(as_shape(shape), as_dtype(dtype), zeroed=True)
 
     def array(self, host_array: ArrayLike) -> DeviceArray:
         """Copy an array from the host, keeping its shape and dtype."""
         host = np.asarray(host_array, order="C")
-        array = self.empty(host.shape, host.dtype)
-        array.memory.write(host.reshape(-1).view(np.uint8))
+        # On the emulator, zeros cost less than poison does.
+        array = self.allocate(host.shape, as_dtype(host.dtype), zeroed=self.info.emulated and not self.probe_allocator)
+        array.memory.write(host.ravel().view(np.uint8))
         return array
 
-    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any], *, zeroed: bool) -> DeviceArray:
+    def allocate(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], *, zeroed: bool = False, aligned: bool = False
+    ) -> DeviceArray:
+        """With `aligned`, the array ignores the `offset` of `checking`."""
         nbytes = math.prod(shape) * dtype.itemsize
         if self.probe_allocator:
             return DeviceArray(self, self.probe_allocator(nbytes, dtype, zeroed=zeroed), shape, dtype)
@@ -220,7 +259,7 @@ class BaseDevice:
                 f"A {dtype} array of shape {shape} takes {nbytes:,} bytes, and {self.info.name} has "
                 f"{self.info.memory:,}. Use smaller sizes."
             )
-        skew = self._offset * dtype.itemsize % ALIGNMENT
+        skew = 0 if aligned else self._offset * dtype.itemsize % ALIGNMENT
         return DeviceArray(self, self.backend.allocate(nbytes, dtype, skew=skew, zeroed=zeroed), shape, dtype)
 
     def borrow(self, pointer: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object) -> DeviceArray:

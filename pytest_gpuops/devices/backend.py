@@ -9,19 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..compiler import Binary, CompiledKernel
+from ..host_bytes import Bytes
 
-Bytes = NDArray[np.uint8]
 Dim3 = tuple[int, int, int]
-
-ALIGNMENT = 256
-"""What cudaMalloc promises, and so what kernels assume."""
-
-
-def aligned_bytes(nbytes: int, skew: int, *, zeroed: bool = False) -> Bytes:
-    padded = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, np.uint8)
-    start = (skew - padded.ctypes.data) % ALIGNMENT
-    # In two steps, since NumPy ignores the start of a slice that is empty.
-    return padded[start:][:nbytes]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Reads and writes DLPack capsules. NumPy's own support covers neither bfloat16 nor device memory."""
 
 import ctypes
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+
+from ..host_bytes import array_at
 
 CPU = 1
 CUDA = 2
@@ -90,14 +91,6 @@ def _is_row_major(shape: tuple[int, ...], strides: list[int]) -> bool:
     return True
 
 
-def describe_as_host_array(pointer: int, shape: tuple[int, ...], typestr: str, owner: object) -> Any:
-    """A NumPy array over `pointer` that keeps `owner` alive."""
-    interface = {"version": 3, "data": (pointer, False), "shape": shape, "typestr": typestr}
-    if 0 in shape:
-        return np.empty(shape, typestr)
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
-
-
 def export(view: View, owner: object, max_version: tuple[int, int] | None) -> object:
     """Make a capsule that keeps `owner` alive.
 
@@ -107,7 +100,7 @@ def export(view: View, owner: object, max_version: tuple[int, int] | None) -> ob
     if view.dtype not in _TYPE_CODES:
         raise BufferError(f"DLPack has no type for {view.dtype}. Use .view() to share the bytes as another dtype.")
     same_size = "<c16" if view.dtype.itemsize == 16 else f"<u{view.dtype.itemsize}"
-    array = describe_as_host_array(view.pointer, view.shape, same_size, owner)
+    array = array_at(view.pointer, view.shape, same_size, owner=owner)
     capsule = array.__dlpack__(max_version=max_version) if _NUMPY_HAS_VERSIONS else array.__dlpack__()
     tensor = _tensor(capsule)
     tensor.data = view.pointer

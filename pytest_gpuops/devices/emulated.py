@@ -9,29 +9,33 @@ from typing import Any
 import numpy as np
 
 from .. import emulator
-from ..compiler import Binary, CompiledKernel
+from ..compiler import Binary, CompiledKernel, Parameter
 from ..compiler.resources import registers_and_local_bytes
 from ..errors import Unsupported
+from ..host_bytes import Bytes, address_of, aligned_bytes, array_at
 from . import dlpack, poison
 from .aliases import merge_overlapping
 from .arguments import Layout
-from .backend import NO_ATTRIBUTES, Bytes, DeviceInfo, Dim3, LaunchAttributes, Memory, aligned_bytes
+from .backend import NO_ATTRIBUTES, DeviceInfo, Dim3, LaunchAttributes, Memory
 from .emulated_parts import EmulatedPart
 
 _MAX_THREADS = 1024
 
 
-def emulator_arguments(kernel: CompiledKernel, layout: Layout, packed: bytes) -> list[emulator.Argument]:
-    return [
-        emulator.Argument(
-            parameter.name or f"argument {place}",
-            packed[offset : offset + parameter.size],
-            (parameter.element.itemsize if parameter.element is not None else parameter.width or 1)
-            if parameter.is_pointer
-            else 0,
-        )
-        for place, (parameter, offset) in enumerate(zip(kernel.parameters, layout.offsets, strict=True), start=1)
-    ]
+class EmulatorLayout(Layout):
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        super().__init__(parameters)
+        self._parts = [
+            (
+                each.name or f"argument {place}",
+                slice(offset, offset + each.size),
+                each.is_pointer * (each.element.itemsize if each.element is not None else each.width or 1),
+            )
+            for place, (each, offset) in enumerate(zip(parameters, self.offsets, strict=True), start=1)
+        ]
+
+    def arguments(self, packed: bytes) -> list[emulator.Argument]:
+        return [emulator.Argument(name, packed[part], itemsize) for name, part, itemsize in self._parts]
 
 
 class EmulatedMemory:
@@ -55,14 +59,14 @@ class EmulatedMemory:
         if self.shadow is not None:
             self.allocation.mark_initialised()
             self.shadow = None
-        return int(self.allocation.data.ctypes.data)
+        return address_of(self.allocation.data)
 
 
 class EmulatedFunction:
     def __init__(self, module: emulator.Module, kernel: CompiledKernel) -> None:
         self._module = module
         self._kernel = kernel
-        self._layout = Layout(kernel.parameters)
+        self._layout = EmulatorLayout(kernel.parameters)
         self.static_shared = module.static_shared(kernel.symbol)
         self.max_threads = math.prod(kernel.binary.entries[kernel.symbol].attributes.get("maxntid", [_MAX_THREADS]))
         with suppress(Unsupported):  # PTX alone does not show the registers.
@@ -93,7 +97,7 @@ class EmulatedFunction:
         # Only memory that another library can reach may be in two allocations at once.
         if len(foreign := [m.allocation for m in memories if isinstance(m, EmulatedMemory) and m.shadow is None]) > 1:
             packed, _kept_alive = merge_overlapping(packed, foreign)
-        arguments = emulator_arguments(self._kernel, self._layout, packed)
+        arguments = self._layout.arguments(packed)
         self._module.launch(
             self._kernel.symbol,
             grid,
@@ -149,7 +153,7 @@ class EmulatorBackend:
     def borrow(self, pointer: int, nbytes: int, owner: object) -> Memory:
         if part := EmulatedPart.at(pointer, nbytes, owner):
             return part
-        data = dlpack.describe_as_host_array(pointer, (nbytes,), "|u1", owner)
+        data = array_at(pointer, nbytes, owner=owner)
         return EmulatedMemory(emulator.Allocation(data, initialised=True), tracked=False)
 
     def borrow_native(self, array: Any) -> None:

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from .. import emulator
 from ..emulator.allocation import space
-from .backend import Bytes
+from ..host_bytes import Bytes, address_of
 
 
 class EmulatedPart:
@@ -49,4 +49,4 @@ class EmulatedPart:
 
     def export(self) -> int:
         self._allocation.mark_part_initialised(self._range)
-        return int(self._allocation.data.ctypes.data) + self._start
+        return address_of(self._allocation.data) + self._start

@@ -6,16 +6,15 @@ A guard band is a run of known words on either side of an array. A write past th
 import ctypes
 import mmap
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ..errors import CheckFailure
+from ..host_bytes import ALIGNMENT, Bytes, address_of, aligned_bytes
 from ..spec.formats import Array, differing_bits, same_bits
 from . import poison
-from .backend import ALIGNMENT, Bytes, aligned_bytes
 
 _VARIANTS = 31
 _HOST_BAND_BYTES = 2**14
@@ -39,15 +38,16 @@ def guard_word(dtype: np.dtype[Any], number: int) -> Word:
     return word.dtype.type(int(word) ^ variant)
 
 
-@lru_cache(maxsize=64)
-def _band(word: bytes, nbytes: int) -> bytes:
-    return word * (nbytes // len(word))
+@lru_cache(maxsize=256)
+def _band(word: int, word_bytes: int, nbytes: int) -> bytes:
+    return word.to_bytes(word_bytes, "little") * (nbytes // word_bytes)
 
 
 def overrun(read: Callable[[int, int], Bytes], nbytes: int, band_bytes: int, word: Word, name: str) -> str | None:
     """Say where the bands have changed, if they have. `read` takes a range of bytes, counted from the array's start."""
+    intact = _band(int(word), word.itemsize, band_bytes)
     for start, side in ((nbytes, "past the end"), (-band_bytes, "before the start")):
-        if (band := read(start, start + band_bytes)).tobytes() != _band(word.tobytes(), band_bytes):
+        if not intact.startswith((band := read(start, start + band_bytes)).data):  # Unlike ==, it needs no copy.
             damaged = start + word.itemsize * np.flatnonzero(band.view(word.dtype) != word)
             last = damaged[-1] + word.itemsize - 1
             return f"wrote {side} of {name}, which has {nbytes} bytes: bytes {damaged[0]} to {last} changed"
@@ -71,11 +71,13 @@ def require_unchanged(culprit: str, name: str, before: Array, after: Array, advi
 def _fenced_pages(nbytes: int) -> Bytes:
     """Between closed pages, so that a loop which runs off the end segfaults before it overwrites Python's heap."""
     inside = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    with suppress(KeyError, IndexError):
+    try:
         return _spare_pages[inside].pop()
+    except (KeyError, IndexError):
+        pass
     whole = np.frombuffer(mmap.mmap(-1, inside + 2 * _FENCE_BYTES, flags=mmap.MAP_PRIVATE), np.uint8)
     for start in (0, _FENCE_BYTES + inside):
-        _libc.mprotect(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(_FENCE_BYTES), 0)
+        _libc.mprotect(ctypes.c_void_p(address_of(whole) + start), ctypes.c_size_t(_FENCE_BYTES), 0)
     return whole[_FENCE_BYTES:][:inside]
 
 
@@ -99,11 +101,13 @@ class GuardedCopy:
         self._word = guard_word(original.dtype if band_dtype is None else band_dtype, number)
         nbytes, skew = original.nbytes + 2 * _HOST_BAND_BYTES, address % ALIGNMENT
         self._pages = _fenced_pages(skew + nbytes) if fenced else None
-        self._padded = aligned_bytes(nbytes, skew) if self._pages is None else self._pages[skew:][:nbytes]
-        self._bytes = self._padded[_HOST_BAND_BYTES:][: original.nbytes]
-        self.array = self._bytes.view(original.dtype).reshape(original.shape)
-        for band in (self._padded[:_HOST_BAND_BYTES], self._padded[-_HOST_BAND_BYTES:]):
-            band.view(self._word.dtype).fill(self._word)
+        self._padded = aligned_bytes(nbytes, skew) if self._pages is None else self._pages[skew : skew + nbytes]
+        self._bytes = self._padded[_HOST_BAND_BYTES:-_HOST_BAND_BYTES]
+        self.array = np.ndarray(original.shape, original.dtype, self._padded, _HOST_BAND_BYTES)
+        padded = self._padded.data
+        padded[:_HOST_BAND_BYTES] = padded[-_HOST_BAND_BYTES:] = _band(
+            int(self._word), self._word.itemsize, _HOST_BAND_BYTES
+        )
         if filled:
             self.array[...] = original
         else:
@@ -120,7 +124,7 @@ class GuardedCopy:
         if not poison.is_unmistakable(self.array.dtype):
             return None
         mask = poison.intact(self._bytes, self.array.dtype)
-        return mask.reshape(self.array.shape) if mask.any() else None
+        return mask.reshape(self.array.shape) if np.count_nonzero(mask) else None
 
     def release(self) -> None:
         """Let a later copy have the pages, since mapping new ones costs more than most kernels do."""

@@ -99,7 +99,7 @@ class HostKernel:
 
 
 def _is_on_a_gpu(array: Any) -> bool:
-    return type(array) is DeviceArray and not array.device.info.emulated
+    return isinstance(array, DeviceArray) and not array.device.info.emulated
 
 
 def returned_value(result: Parameter, data: bytes) -> Any:

@@ -12,13 +12,14 @@ import numpy as np
 from .. import runtime
 from ..compiler import HostFunction
 from ..errors import CheckFailure, LaunchFailure, Unsupported
+from ..host_bytes import aligned_bytes
 from ..runtime import guard
 from ..runtime.launchers import Library
 from ..runtime.library import Runtime
 from ..settings import settings
 from .arguments import Layout
 from .array import BaseDevice
-from .backend import Memory, aligned_bytes
+from .backend import Memory
 from .emulated import EmulatedMemory
 from .host_memory import Argument, guarded_copies
 

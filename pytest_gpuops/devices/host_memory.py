@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..compiler import Parameter
-from . import dlpack
+from ..host_bytes import Bytes, address_of, array_at
 from .array import DeviceArray
-from .backend import Bytes, Memory
+from .backend import Memory
 from .guards import GuardedCopy, require_unchanged
 
 
@@ -36,7 +36,8 @@ class _Region:
     starts: list[tuple[Argument, int]] = field(default_factory=list)
 
     def read(self) -> Bytes:
-        return self.memory.read(0, self.nbytes) if self.memory else self._in_place().copy()
+        """Host memory is not copied, since nothing changes it until `write`."""
+        return self.memory.read(0, self.nbytes) if self.memory else self._in_place()
 
     def write(self, data: Bytes) -> None:
         if self.memory:
@@ -46,7 +47,7 @@ class _Region:
             self._in_place()[:] = data
 
     def _in_place(self) -> Any:
-        return dlpack.describe_as_host_array(self.address, (self.nbytes,), "|u1", None)
+        return array_at(self.address, self.nbytes)
 
 
 class _Copy:
@@ -55,7 +56,7 @@ class _Copy:
         self._before = region.read()
         self._dtype = region.starts[0][0].array.dtype
         self._copy = GuardedCopy(self._before, region.address, number, band_dtype=self._dtype, fenced=True)
-        self.address = self._copy.array.ctypes.data
+        self.address = address_of(self._copy.array)
 
     def finish(self, culprit: str) -> None:
         __tracebackhide__ = True
@@ -73,7 +74,7 @@ class _Copy:
 def address_in_place(array: NDArray[Any] | DeviceArray) -> int:
     if isinstance(array, DeviceArray):
         return array.memory.export() + array.start
-    return array.ctypes.data
+    return address_of(array)
 
 
 @contextmanager
@@ -89,16 +90,16 @@ def guarded_copies(culprit: str, arguments: Sequence[Argument]) -> Iterator[dict
 def _regions(arguments: Sequence[Argument]) -> list[_Region]:
     """Arguments that share memory must go on sharing it."""
     on_devices: dict[Memory, _Region] = {}
+    in_numpy = []
     for argument in arguments:
         if isinstance(array := argument.array, DeviceArray):
-            region = on_devices.setdefault(
-                array.memory, _Region(array.memory.address, array.memory.nbytes, array.memory)
-            )
+            memory = array.memory
+            region = on_devices.setdefault(memory, _Region(memory.address, memory.nbytes, memory))
             region.starts.append((argument, array.start))
+        else:
+            in_numpy.append((address_of(array), argument))
     on_host: list[_Region] = []
-    in_numpy = (argument for argument in arguments if isinstance(argument.array, np.ndarray))
-    for argument in sorted(in_numpy, key=lambda argument: address_in_place(argument.array)):
-        address = address_in_place(argument.array)
+    for address, argument in sorted(in_numpy):
         if not on_host or address >= on_host[-1].address + on_host[-1].nbytes:
             on_host.append(_Region(address, 0, None))
         region = on_host[-1]

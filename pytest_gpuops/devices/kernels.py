@@ -162,7 +162,7 @@ class Kernel:
         self._compiled = compiled
         self._before_launch = before_launch
         self._function = module.function(compiled)
-        converter = partial(make_converter, device=device)
+        converter = partial(make_converter, device=device, for_kernel=True)
         self._signature = Signature(self.name, compiled.parameters, converter, " after grid and block")
         self._max_threads = min(device.info.max_threads_per_block, self._function.max_threads)
         self._max_grid_x = device.info.max_grid[0]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .backend import Bytes
-
 # NaNs, so that they spread to whatever is computed from them, with payloads that no arithmetic produces.
+from ..host_bytes import Bytes
+
 _FLOAT_PATTERNS = {"float16": 0xFEA5, "bfloat16": 0xFFE5, "float32": 0xFFE5A5A5, "float64": 0xFFFDA5A5FFFDA5A5}
 
 

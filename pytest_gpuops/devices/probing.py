@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import emulator
 from ..emulator.probing import Probe, ProbeStopped
+from ..host_bytes import Bytes, address_of, aligned_bytes
 from .array import BaseDevice, DeviceArray
-from .backend import Bytes, aligned_bytes
 
 HOLLOW_FROM_BYTES = 2**18
 # An array that is larger than this fits no GPU with its companions, so a fault at such sizes harms nobody.
@@ -34,7 +34,7 @@ class ProbeMemory:
         self.nbytes = allocation.data.size
         self._probe = probe
         self._is_shareable = is_shareable
-        self._pointer = int(allocation.data.ctypes.data)
+        self._pointer = address_of(allocation.data)
 
     def read(self, start: int, stop: int) -> Bytes:
         self._require_values()

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import struct
 import threading
 import weakref
 from collections import deque
@@ -12,25 +13,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Unsupported
+from ..host_bytes import ALIGNMENT, Bytes, address_of, array_at
 from .runtime.layout import layout
-
-Bytes = NDArray[np.uint8]
 
 # A process's own addresses end at 2^48. No array lies in their slots, so a host pointer in a kernel is always a fault.
 HOST_SLOTS = 256
-_ALIGNMENT = 256
 # A freed slot rests for a while, so that a stale pointer finds nothing rather than another array.
 _RESTING_SLOTS = 4096
+# A whole `Region`: its start, size, data, shadow, writable and has_undefined, and zeros for the rest.
+_REGION = struct.Struct(f"=4Q2I{ctypes.sizeof(layout.Region) - layout.Region.written_in.offset}x")
+
+
+class _Claim(weakref.ref["Allocation"]):
+    """Who holds a slot. It keeps the slot's memory until that is unmapped."""
+
+    __slots__ = ("memory", "slot")
+    memory: tuple[Bytes, Bytes]
+    slot: int
 
 
 class AddressSpace:
     def __init__(self) -> None:
-        table = mmap.mmap(-1, layout.SLOTS * ctypes.sizeof(layout.Region), flags=mmap.MAP_PRIVATE)
-        self.regions = (layout.Region * layout.SLOTS).from_buffer(table)
+        self._table = mmap.mmap(-1, layout.SLOTS * _REGION.size, flags=mmap.MAP_PRIVATE)
+        self.regions = (layout.Region * layout.SLOTS).from_buffer(self._table)
         self.machine = layout.Machine(regions=ctypes.addressof(self.regions))
         # Held while a kernel runs. No region is unmapped meanwhile.
         self.lock = threading.Lock()
-        self._owners: dict[int, weakref.ref[Allocation]] = {}
+        self._owners: dict[int, _Claim] = {}
         # The stand-in for the CUDA runtime fills the upper half of the table, and the slots of host addresses.
         self._unused = iter(range(HOST_SLOTS, layout.SLOTS // 2))
         self.foreign_generation: Callable[[int], int] = lambda _: 0
@@ -39,16 +48,22 @@ class AddressSpace:
         """What host code calls the array at an address, or where it allocated it, even if it has been freed."""
         self._foreign: dict[int, tuple[int, Allocation]] = {}
         self._free: deque[int] = deque()
-        self._retired: deque[tuple[int, object]] = deque()
+        self._retired: deque[_Claim] = deque()
 
-    def claim(self, owner: "Allocation") -> int:
+    def map(self, owner: "Allocation", data: Bytes, shadow: Bytes, has_undefined: bool) -> tuple[int, Any]:
+        """Give `data` an address and a `Region`, for as long as `owner` lives."""
         slot = None if len(self._free) > _RESTING_SLOTS else next(self._unused, None)
         try:
             slot = self._free.popleft() if slot is None else slot
         except IndexError:
             raise Unsupported(f"The emulator cannot hold more than {len(self._owners)} arrays at once.") from None
-        self._owners[slot] = weakref.ref(owner)
-        return slot
+        claim = self._owners[slot] = _Claim(owner, self._retire)
+        claim.slot, claim.memory = slot, (data, shadow)
+        pointer = address_of(data)
+        address = (slot << layout.SLOT_SHIFT) + layout.SLOT_MIDDLE + pointer % ALIGNMENT
+        fields = address, data.size, pointer, address_of(shadow), data.flags.writeable, has_undefined
+        _REGION.pack_into(self._table, slot * _REGION.size, *fields)
+        return address, self.regions[slot]
 
     def owner(self, address: int) -> "Allocation | None":
         slot = address >> layout.SLOT_SHIFT
@@ -61,16 +76,16 @@ class AddressSpace:
             self._foreign[slot] = generation, _ForeignAllocation(self.regions[slot])
         return self._foreign[slot][1]
 
-    def retire(self, slot: int, memory: object) -> None:
-        """Unmap a slot, at once unless a kernel is running. `memory` is kept until then."""
-        self._retired.append((slot, memory))
+    def _retire(self, claim: _Claim) -> None:
+        """Unmap a slot, at once unless a kernel is running."""
+        self._retired.append(claim)
         self.unmap_retired()
 
     def unmap_retired(self) -> None:
         while self._retired and self.lock.acquire(blocking=False):
             try:
                 if self._retired:
-                    slot, _memory = self._retired.popleft()
+                    slot = self._retired.popleft().slot
                     self.regions[slot].size = 0
                     del self._owners[slot]
                     self._free.append(slot)
@@ -89,20 +104,15 @@ class Allocation:
             raise ValueError(f"An allocation needs contiguous bytes, not a {data.dtype} array of shape {data.shape}.")
         self.data = data
         # Pages of zeros cost nothing until they are written.
-        self._shadow = np.zeros(data.size, np.uint8) if initialised else np.full(data.size, layout.INHERITED, np.uint8)
+        self._shadow = (np.zeros if initialised else np.empty)(data.size, np.uint8)
+        if not initialised:
+            self._shadow.fill(layout.INHERITED)
         self._origins: list[str | None] = [None]
-        slot = space.claim(self)
-        pointer = data.ctypes.data
-        self.address: int = (slot << layout.SLOT_SHIFT) + layout.SLOT_MIDDLE + pointer % _ALIGNMENT
-        space.regions[slot] = layout.Region(
-            self.address, data.size, pointer, self._shadow.ctypes.data, data.flags.writeable, not initialised
-        )
-        self.region: Any = space.regions[slot]
-        weakref.finalize(self, space.retire, slot, (data, self._shadow)).atexit = False
+        self.address, self.region = space.map(self, data, self._shadow, not initialised)
 
     def uninitialised(self) -> NDArray[np.bool_] | None:
         """Which bytes were never written, or were computed from such memory? None if there are none."""
-        if self.region.has_undefined and self._shadow.max(initial=0):
+        if self.region.has_undefined and np.count_nonzero(self._shadow):
             return np.not_equal(self._shadow, 0)
         self.region.has_undefined = False
         return None
@@ -131,7 +141,7 @@ class Allocation:
 
     def numbered_garbage(self, shadows: Bytes) -> tuple[Bytes, list[str | None]] | None:
         """For a part of `shadow`: 0 for each byte with a value, else 1 plus its origin's place in the list."""
-        if not shadows.any():
+        if not np.count_nonzero(shadows):
             return None
         numbers = np.where(shadows, shadows % np.uint8(layout.INHERITED) + np.uint8(1), np.uint8(0))
         return numbers, [self.numbered_origin(number) for number in range(int(numbers.max()))]
@@ -171,7 +181,4 @@ class _ForeignAllocation(Allocation):
 
     def __init__(self, region: Any) -> None:
         self.region, self.address, self._origins = region, region.start, [None]
-        self.data, self._shadow = (
-            np.frombuffer((ctypes.c_uint8 * region.size).from_address(pointer), np.uint8)
-            for pointer in (region.data, region.shadow)
-        )
+        self.data, self._shadow = array_at(region.data, region.size), array_at(region.shadow, region.size)

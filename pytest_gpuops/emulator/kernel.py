@@ -34,6 +34,8 @@ class LoadedKernel:
         self.ptx = ptx
         self.name = function_name(linkage.kernel.name)
         self.variables = variables
+        self.parameter_sizes = [parameter.size for parameter in linkage.kernel.parameters]
+        self.parameter_block = ctypes.c_char * (8 * linkage.parameter_words)
         key = [ptx, linkage.kernel.name, rewrite.__name__ if rewrite else ""]
         stored = jit.cached_for_host(key, lambda: _build(linkage, rewrite))
         description, _, code = stored.partition(b"\0")

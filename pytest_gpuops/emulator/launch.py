@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import run_notes
 from ..errors import LaunchFailure, Unsupported
+from ..host_bytes import aligned_bytes
 from . import footprints, launch_hooks
 from .allocation import Allocation, space
 from .hopper_reports import HopperReporter
@@ -19,7 +20,6 @@ from .printing import ThreadMemory, format_printf
 from .programs import apply_rules, reporter_for
 from .runtime.layout import layout
 from .runtime.loader import runtime
-from .variables import aligned_zeros
 
 Dim3 = tuple[int, int, int]
 
@@ -62,7 +62,7 @@ def run(
     if kernel.facts.takes_parameter_address:
         addressable = _read_only_copy(packed[: kernel.linkage.parameter_bytes])
         launch.parameter_address = addressable.address
-    launch_hooks.before(kernel, launch, arguments)
+    launch_hooks.before(kernel, launch, packed[: kernel.linkage.parameter_bytes])
     apply_rules(kernel, launch)
     if launch_hooks.probe:
         launch_hooks.probe(kernel, launch, packed, arguments)
@@ -112,17 +112,17 @@ def _whole_clusters(kernel: LoadedKernel, grid: Dim3, extents: Sequence[int]) ->
 
 def _pack(kernel: LoadedKernel, arguments: Sequence[Argument]) -> Any:
     linkage = kernel.linkage
-    sizes, expected = [len(argument.data) for argument in arguments], [p.size for p in linkage.kernel.parameters]
+    sizes, expected = [len(argument.data) for argument in arguments], kernel.parameter_sizes
     if sizes != expected:
         raise TypeError(f"{kernel.name} takes arguments of {expected} bytes, but got {sizes}.")
     packed = b""
     for offset, argument in zip(linkage.parameter_offsets.values(), arguments, strict=True):
         packed = packed.ljust(offset, b"\0") + argument.data
-    return ctypes.create_string_buffer(packed, 8 * linkage.parameter_words)
+    return kernel.parameter_block.from_buffer_copy(packed.ljust(8 * linkage.parameter_words, b"\0"))
 
 
 def _read_only_copy(content: bytes) -> Allocation:
-    data = aligned_zeros(len(content))
+    data = aligned_bytes(len(content))
     data[:] = memoryview(content)
     data.flags.writeable = False
     return Allocation(data, initialised=True)

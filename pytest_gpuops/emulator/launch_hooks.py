@@ -15,12 +15,12 @@ _THREAD_ORDERS = 1024
 _BLOCK_WINDOWS = (1, 1, 2, 3, 5, 8, 16, 32)
 
 # These are module globals, since frameworks launch an op's kernels from threads of their own.
-observers: list[Callable[[LoadedKernel, Sequence[Argument]], None]] = []
+observers: list[Callable[[LoadedKernel, bytes], None]] = []
 # While huge sizes are probed, this runs in place of each launch. It gets the `Launch` record and the packed arguments.
 probe: Callable[[LoadedKernel, Any, Any, Sequence[Argument]], None] | None = None
 
 
-def before(kernel: LoadedKernel, launch: Any, arguments: Sequence[Argument]) -> None:
+def before(kernel: LoadedKernel, launch: Any, parameters: bytes) -> None:
     launch.is_strict = settings.strict
     if settings.suppressions:
         launch.excuses = _suppressed_sites(kernel, tuple(settings.suppressions)).address
@@ -30,7 +30,7 @@ def before(kernel: LoadedKernel, launch: Any, arguments: Sequence[Argument]) -> 
         launch.block_window = _BLOCK_WINDOWS[seed // _THREAD_ORDERS % len(_BLOCK_WINDOWS)]
     footprints.prepare(launch)
     for observe in observers:
-        observe(kernel, arguments)
+        observe(kernel, parameters)
 
 
 def after(kernel: LoadedKernel) -> None:

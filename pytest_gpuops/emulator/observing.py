@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -10,7 +11,7 @@ from weakref import WeakKeyDictionary
 from . import jit, launch_hooks
 from .allocation import space
 from .comparisons import Comparisons
-from .kernel import Argument, LoadedKernel
+from .kernel import LoadedKernel
 
 _comparisons: WeakKeyDictionary[LoadedKernel, Comparisons] = WeakKeyDictionary()
 
@@ -27,13 +28,11 @@ class Observed(NamedTuple):
 def observed_launches() -> Iterator[dict[LoadedKernel, Observed]]:
     found: dict[LoadedKernel, Observed] = {}
 
-    def observe(kernel: LoadedKernel, arguments: Sequence[Argument]) -> None:
+    def observe(kernel: LoadedKernel, parameters: bytes) -> None:
         if kernel not in found:
-            packed = b""
-            for offset, argument in zip(kernel.linkage.parameter_offsets.values(), arguments, strict=True):
-                packed = packed.ljust(offset, b"\0") + argument.data
-            words = {at: int.from_bytes(packed[at : at + 8], "little") for at in range(0, len(packed) - 7, 8)}
-            found[kernel] = Observed(packed, frozenset(at for at, word in words.items() if space.owner(word)))
+            words = enumerate(struct.unpack_from(f"{len(parameters) // 8}Q", parameters))
+            pointers = [8 * place for place, word in words if word >> 32 and space.owner(word)]
+            found[kernel] = Observed(parameters, frozenset(pointers))
 
     launch_hooks.observers.append(observe)
     try:

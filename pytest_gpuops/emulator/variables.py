@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..errors import Unsupported
+from ..host_bytes import aligned_bytes
 from ..ptx.syntax import Immediate, Name, Pointer, Unit, Variable
 from ..ptx.tokens import damaged
 from .allocation import Allocation
@@ -37,9 +38,4 @@ def allocate_variables(unit: Unit) -> dict[Variable, Allocation]:
 def _allocate(variable: Variable) -> Allocation:
     if variable.size > _LARGEST:
         raise Unsupported(f"The variable {variable.name} has {variable.size} bytes, too many for the emulator.")
-    return Allocation(aligned_zeros(variable.size), initialised=True)
-
-
-def aligned_zeros(size: int, alignment: int = 256) -> np.ndarray[tuple[int], np.dtype[np.uint8]]:
-    padded = np.zeros(size + alignment, np.uint8)
-    return padded[-padded.ctypes.data % alignment :][:size]
+    return Allocation(aligned_bytes(variable.size, zeroed=True), initialised=True)

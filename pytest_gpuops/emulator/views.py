@@ -3,16 +3,15 @@
 import ctypes
 import math
 import weakref
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
-import numpy as np
-
+from ..host_bytes import aligned_bytes
 from .allocation import Allocation
 from .runtime.layout import layout
 
-_ALIGNMENT = 256
+_FOOTPRINTS_KEPT = 256
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,8 @@ class Footprint:
     strides: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> "Footprint":
+    @lru_cache(_FOOTPRINTS_KEPT)
+    def of(cls, shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> "Footprint":
         """`strides` count elements. Axes that interleave, as after `unfold`, count as one run with no gaps."""
         if 0 in shape:
             return cls(0)
@@ -41,7 +41,16 @@ class Footprint:
                 covered = cls(covered.run, (count, *covered.counts), (step, *covered.strides))
         return covered
 
-    @property
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """As an array of bytes, with an axis for each of `counts` and a last one for the run."""
+        return *self.counts, self.run
+
+    @cached_property
+    def byte_strides(self) -> tuple[int, ...]:
+        return *self.strides, 1
+
+    @cached_property
     def extent(self) -> int:
         """From the first byte to the last."""
         return self.run + sum((count - 1) * step for count, step in zip(self.counts, self.strides, strict=True))
@@ -50,6 +59,7 @@ class Footprint:
     def size(self) -> int:
         return self.run * math.prod(self.counts)
 
+    @cached_property
     def compact(self) -> "Footprint":
         """The same runs with the gaps closed, as far as that keeps the alignment of every access."""
         packed = Footprint(self.run)
@@ -76,9 +86,7 @@ class View(Allocation):
     """
 
     def __init__(self, footprint: Footprint, target: Allocation, start: int, stored: Footprint) -> None:
-        padding = np.zeros(_ALIGNMENT, np.uint8)
-        skew = (target.address + start - padding.ctypes.data) % _ALIGNMENT
-        super().__init__(padding[skew:][:0], initialised=True)
+        super().__init__(aligned_bytes(0, target.address + start), initialised=True)
         self.footprint, self.target, self.start, self.stored = footprint, target, start, stored
         record = layout.View(target.address + start, footprint.run, len(footprint.counts))
         record.counts, record.strides, record.target_strides = footprint.counts, footprint.strides, stored.strides

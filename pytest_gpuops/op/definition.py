@@ -16,6 +16,10 @@ by_key: "weakref.WeakValueDictionary[str, Definition]" = weakref.WeakValueDictio
 _keys_ever_given: set[str] = set()
 
 
+Shortcut = tuple[Callable[..., bool], Callable[[tuple[Any, ...]], Sequence[Any] | None]]
+"""A binding's quick way to repeat a recent call: a test of the arrays, and a function that gives outputs or None."""
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One step of a framework's graph. An array that is in none of the three groups is passed as None."""
@@ -76,6 +80,7 @@ class Definition:
         # Values packed across elements, such as a bit mask, cannot be split by example, so a batch cannot keep them.
         self.recomputes_in_batches = elementwise and not self.training.is_elementwise
         self.backward = cache(self._backward)
+        self.shortcuts: tuple[Shortcut, ...] = ()
         self.key = _new_key(self.name)
         by_key[self.key] = self
 

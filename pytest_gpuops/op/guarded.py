@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..devices import DeviceArray
 from ..devices.guards import GuardedCopy, require_unchanged
 from ..errors import CheckFailure
+from ..host_bytes import address_of
 from .definition import Stage
 
 
@@ -21,7 +22,7 @@ def copies(stage: Stage, names: Sequence[str], arrays: Sequence[Any]) -> Iterato
     made = [
         _DeviceCopy(array, filled=name in stage.reads)
         if isinstance(array, DeviceArray)
-        else GuardedCopy(array, array.ctypes.data, number, filled=name in stage.reads)
+        else GuardedCopy(array, address_of(array), number, filled=name in stage.reads)
         for number, (name, array) in enumerate(zip(names, arrays, strict=True))
     ]
     yield [copy.array for copy in made]

@@ -75,7 +75,7 @@ class Op:
             elementwise=elementwise,
             deterministic=deterministic,
         )
-        self._key = self._definition.key
+        self._key, self._input_count = self._definition.key, len(schema.inputs)
         self.__name__ = self.__qualname__ = name
         self.__module__ = sys._getframe(1).f_globals.get("__name__", "__main__")
         self.__signature__ = _signature(schema)
@@ -86,6 +86,10 @@ class Op:
         if torch is not None and torch.compiler.is_dynamo_compiling():
             _allow_in_graph()
             return _call_by_key(self._key, *arrays, **keywords)
+        if not keywords and len(arrays) == self._input_count:
+            for applies, run in self._definition.shortcuts:
+                if applies(*arrays) and (outputs := run(arrays)):
+                    return outputs[0] if len(outputs) == 1 else tuple(outputs)
         return _call(self._definition, arrays, keywords)
 
     def torch_operator(self) -> Any:

@@ -1,6 +1,6 @@
 """A call whose shapes have been validated, and its stages made ready to run. Both are cached for speed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -72,7 +72,7 @@ class Job:
             cleared = [places[name] for name in stage.cleared_before(direction, launcher.names) if name in self.names]
             self._calls.append((launcher.function, pick, cleared))
 
-    def run_at(self, pointers: Sequence[int], stream: int | None) -> None:
+    def run_at(self, pointers: Iterable[int], stream: int | None) -> None:
         """Run on a framework's memory."""
         __tracebackhide__ = True
         if not self.runner.device.is_checking:

@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from ..devices import Device, DeviceArray, dlpack, get_device
+from ..devices.array import BorrowedArray
 from ..devices.registry import open_devices
 from ..errors import CompilerMissing
+from ..host_bytes import array_at
 from ..locks import Rank, fork_safe
 from .definition import Definition
 from .implementation import Implementation
 from .schema import Spec
 
-Wrapper = Callable[[Sequence[int]], list[Any]]
+Wrapper = Callable[[Iterable[int]], list[Any]]
 
 HOST = -1
 """Stands for host memory where a GPU's index is expected."""
@@ -50,19 +52,15 @@ class Runner(ABC):
 
 
 class _OnDevice(Runner):
-    def wrapper(self, specs: Sequence[Spec]) -> Wrapper:
-        device, borrow = self.device, self.device.backend.borrow
-        layouts = [(place, spec.size * spec.dtype.itemsize, *spec) for place, spec in enumerate(specs)]
-        return lambda pointers: [
-            DeviceArray(device, borrow(pointers[place], nbytes, None), shape, dtype)
-            for place, nbytes, shape, dtype in layouts
-        ]
-
     def clear(self, array: DeviceArray) -> None:
         array.memory.clear()
 
 
 class EmulatorRunner(_OnDevice):
+    def wrapper(self, specs: Sequence[Spec]) -> Wrapper:
+        borrow = self.device.borrow
+        return lambda pointers: [borrow(pointer, *spec, None) for pointer, spec in zip(pointers, specs, strict=True)]
+
     def enter(self, stream: int | None) -> None:
         _emulator_lock.acquire()
 
@@ -75,6 +73,9 @@ class GpuRunner(_OnDevice):
         super().__init__(implementation, device)
         self._thread = device.backend.context.thread  # type: ignore[attr-defined]
 
+    def wrapper(self, specs: Sequence[Spec]) -> Wrapper:
+        return BorrowedArray.maker(self.device, specs)
+
     def enter(self, stream: int | None) -> int | None:
         outer: int | None = self._thread.stream
         self._thread.stream = stream
@@ -86,11 +87,7 @@ class GpuRunner(_OnDevice):
 
 class CpuRunner(Runner):
     def wrapper(self, specs: Sequence[Spec]) -> Wrapper:
-        # As opaque elements first, since the array interface cannot spell bfloat16.
-        return lambda pointers: [
-            dlpack.describe_as_host_array(pointer, shape, f"V{dtype.itemsize}", None).view(dtype)
-            for pointer, (shape, dtype) in zip(pointers, specs, strict=True)
-        ]
+        return lambda pointers: [array_at(pointer, *spec) for pointer, spec in zip(pointers, specs, strict=True)]
 
     def clear(self, array: np.ndarray[Any, Any]) -> None:
         array.fill(0)

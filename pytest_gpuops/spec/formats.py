@@ -76,7 +76,25 @@ def as_array(values: Any) -> Array:
 
 def finite_magnitudes(values: Array) -> Array:
     """Absolute values, with zero in place of NaN and the infinities."""
-    return np.where(np.isfinite(values), np.abs(values), 0.0)
+    magnitudes = np.abs(values)
+    if values.ndim and values.dtype == np.float64 and is_all_finite(magnitudes):
+        return magnitudes
+    return np.where(np.isfinite(values), magnitudes, 0.0)
+
+
+def is_all_finite(values: Array) -> bool:
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+
+
+def total(values: Array) -> float:
+    return float(values.item() if values.size == 1 else values.sum())
+
+
+def median(values: Array) -> float:
+    """Of one or more finite floats. `np.median` takes several times as long."""
+    low, high = (values.size - 1) // 2, values.size // 2
+    ordered = np.sort(values, axis=None)
+    return float(ordered[low] / 2 + ordered[high] / 2)
 
 
 def peak(values: Array) -> float:
@@ -89,9 +107,9 @@ def peak(values: Array) -> float:
 
 
 def norm(values: Array) -> float:
-    # Not np.linalg.norm, whose BLAS threads cost more than they save here.
+    # For a long array BLAS would start threads, which cost more than they save here.
     flat = values.reshape(-1)
-    return float(np.sqrt(np.einsum("i,i", flat, flat)))
+    return math.sqrt(flat.dot(flat) if flat.size < _SHORT else np.einsum("i,i", flat, flat))
 
 
 def distance(first: Array, second: Array) -> Array:
@@ -99,7 +117,7 @@ def distance(first: Array, second: Array) -> Array:
     if is_integer(first.dtype) or is_integer(second.dtype):
         return np.where(first == second, 0.0, np.inf)
     gap = as_array(np.abs(first - second))
-    if (undefined := np.isnan(gap)).any():
+    if np.count_nonzero(undefined := np.isnan(gap)):
         same = (first == second) | (np.isnan(first) & np.isnan(second))
         return np.where(undefined, np.where(same, 0.0, np.inf), gap)
     return gap

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -87,7 +88,7 @@ class Tensor:
         added = [(self.shape.axes.index(axis), name) for axis, name in lengths.items()]
         return replace(self, paddings=(*self.paddings, *added, *([where] if where else [])))
 
-    @property
+    @cached_property
     def bound_names(self) -> tuple[str, ...]:
         """The sizes that the bounds depend on."""
         return tuple(name for bound in (self.low, self.high) if isinstance(bound, Expression) for name in bound.names)
@@ -99,7 +100,14 @@ class Tensor:
         groups += [parameter_names(padding) if callable(padding) else padding[1:] for padding in self.paddings]
         return [name for group in groups for name in group]
 
+    @cached_property
+    def _fixed_spans(self) -> dict[DType, Span]:
+        return {} if self.bound_names else {dtype: self._span(dtype, {}) for dtype in self.dtypes}
+
     def span(self, dtype: DType, sizes: Sizes) -> Span:
+        return self._fixed_spans.get(dtype) or self._span(dtype, sizes)
+
+    def _span(self, dtype: DType, sizes: Sizes) -> Span:
         finite = self.low is not None or self.high is not None
         is_open = self.low is None or self.high is None
         dtype = np.finfo(dtype).dtype if dtype.kind == "c" else dtype

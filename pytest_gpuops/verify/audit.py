@@ -57,19 +57,26 @@ class Audit:
         self._accepted: list[Sequence[Result]] = [*passed._accepted] if passed else []
         self._passed_calls = passed._backward_calls if passed else []
         self._backward_calls: list[_BackwardCall] = []
+        # Outputs that wait for a second call, and whether that must give the same bits.
+        self._unconfirmed: tuple[Sequence[Result], bool] | None = None
 
     def forward(self, *, repeatable: bool) -> list[Result]:
         __tracebackhide__ = True
         outputs = self._subject.run(self._example)
         if self._is_accepted(outputs):
             return outputs
-        is_judged = self._judge_values(outputs)
-        if repeatable:
-            _require_same_bits(_output_labels(outputs), outputs, lambda: self._subject.run(self._example))
-        elif not is_judged:
-            _require_agreement(_output_labels(outputs), outputs, lambda: self._subject.run(self._example))
+        if not self._judge_values(outputs) or repeatable:
+            self._unconfirmed = outputs, repeatable
         self._accepted.append(outputs)
         return outputs
+
+    def confirm_forward(self) -> None:
+        """Repeat the forward call if that is needed, unless a backward call has given the very same outputs since."""
+        __tracebackhide__ = True
+        if self._unconfirmed:
+            (outputs, repeatable), self._unconfirmed = self._unconfirmed, None
+            require = _require_same_bits if repeatable else _require_agreement
+            require(_output_labels(outputs), outputs, lambda: self._subject.run(self._example))
 
     def backward(self, cotangents: Sequence[Array]) -> list[Result | None]:
         """One gradient for each argument. The same cotangents get the same answer, not a second chance."""
@@ -108,8 +115,9 @@ class Audit:
         self.mark_judged(cotangents)
 
     def confirm_the_rest(self) -> None:
-        """Repeat each backward call that the reference could not vouch for."""
+        """Repeat each call that the reference could not vouch for."""
         __tracebackhide__ = True
+        self.confirm_forward()
         for call in self._backward_calls:
             if not call.is_judged:
                 self._confirm(call)
@@ -130,7 +138,12 @@ class Audit:
     def _run_backward(self, cotangents: Sequence[Array]) -> list[Result | None]:
         __tracebackhide__ = True
         outputs, gradients = self._subject.vjp(self._example, cotangents)
-        if outputs is not None and not self._is_accepted(outputs):
+        if outputs is None:
+            self.confirm_forward()
+        if outputs is not None and self._unconfirmed and _are_identical(outputs, self._unconfirmed[0]):
+            self._unconfirmed = None
+        elif outputs is not None and not self._is_accepted(outputs):
+            self.confirm_forward()
             try:
                 if not self._judge_values(outputs):
                     _require_agreement(

@@ -80,6 +80,8 @@ class Judge:
         known = passed.audit if passed and not self.outputs else None
         audit = Audit(InPairs(subject, oracle.is_complex), example, judge_values, known)
         outputs = [result.values for result in audit.forward(repeatable=self.repeatable)]
+        if self.outputs:
+            audit.confirm_forward()  # For the same reason, a backward call's outputs cannot stand in for a repeat.
         if self.derivatives.gradients and self.subject.has_gradient is not False:
             self._check_gradients(audit, oracle, outputs)
         audit.confirm_the_rest()

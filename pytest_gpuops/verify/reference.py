@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ from .pairs import as_complex, as_pairs, in_pairs, is_complex_array
 
 # Masks lie further below zero than this.
 _MASK_DEPTH = 2.0**9
+_shape = attrgetter("shape")
 
 # Float inputs by name. A point that lacks an input leaves it as it is in the example.
 Point = Mapping[str, Array]
@@ -112,28 +114,34 @@ class Oracle:
             )
         self.dtypes = [output.dtype for output in outputs]
         self.expected = list(map(_widen, outputs))
+        self._shapes = list(map(_shape, outputs))
+        self._has_scalars = () in map(_shape, self.arrays.values())
 
     def _arguments(self, changes: Mapping[str, Any]) -> list[Any]:
         # Copies, since some references work in place.
         arguments = {**self.example.arguments, **self.point, **changes}
-        arguments |= {name: as_complex(arguments[name]) for name in self._complex_inputs}
-        return [value.copy() if isinstance(value, self.xp.ndarray) else value for value in arguments.values()]
+        for name in self._complex_inputs:
+            arguments[name] = as_complex(arguments[name])
+        array = self.xp.ndarray
+        return [value.copy() if isinstance(value, array) else value for value in arguments.values()]
 
     def _evaluate(self, changes: Mapping[str, Any]) -> list[Array]:
-        with warnings.catch_warnings(action="ignore"):
+        # What `warnings.catch_warnings` does, which takes longer than most references.
+        filters, warnings.filters = warnings.filters, [("ignore", None, Warning, None, 0)]
+        try:
             return self.reference.evaluate(self._arguments(changes))
+        finally:
+            warnings.filters = filters
 
     def _try(self, changes: Mapping[str, Any]) -> list[Array] | None:
-        # A rank-0 array turns into a scalar under arithmetic, and references expect arrays.
-        arrays = {
-            name: np.asarray(value) if isinstance(value, np.generic) else value for name, value in changes.items()
-        }
+        if self._has_scalars:  # A rank-0 array turns into a scalar under arithmetic, and references expect arrays.
+            changes = {name: np.asarray(x) if isinstance(x, np.generic) else x for name, x in changes.items()}
         try:
-            outputs = list(map(as_pairs, self._evaluate(arrays)))
+            outputs = list(map(as_pairs, self._evaluate(changes)))
         except Exception:
             # The point may be outside the domain, or of a type that the reference refuses: it tells us nothing.
             return None
-        return outputs if [output.shape for output in outputs] == [output.shape for output in self.expected] else None
+        return outputs if list(map(_shape, outputs)) == self._shapes else None
 
     def at(self, changes: Mapping[str, Any]) -> list[Array] | None:
         """The outputs with some inputs changed, or None if the reference cannot give them."""

@@ -80,6 +80,7 @@ class _Search:
         self._waiting = list(self._plan.recipes)
         if judge.prefers_few_shapes and session.random_examples <= DEFAULT_RANDOM_EXAMPLES:
             self._waiting = on_few_shapes(self._waiting)
+        self._runs_waiting = sum(1 + each.twice for each in self._waiting)
         self._replayed: Sequence[Recipe] = ()
         self._passed: list[Recipe] = []
         # The recipes that offered each (label, option) of `running_example.choose`.
@@ -116,6 +117,7 @@ class _Search:
 
     def _recipes(self) -> Iterator[Recipe]:
         while self._waiting:
+            self._runs_waiting -= 1 + self._waiting[0].twice
             recipe: Recipe | None = self._waiting.pop(0)
             for stage in self._stages:
                 recipe = recipe and stage.adjust(recipe)
@@ -157,7 +159,7 @@ class _Search:
         if self._session.progress:
             done = len(self._runner.log)
             again = isinstance(given, Recipe) and given.twice and self._passed[-2:-1] != [recipe]
-            self._session.progress(done, done + again + sum(1 + each.twice for each in self._waiting))
+            self._session.progress(done, done + again + self._runs_waiting)
         return outcome
 
     def _failure(self, finding: Finding) -> CheckFailure:

@@ -47,14 +47,16 @@ class ValueCheck:
         if (dtypes := tuple(result.values.dtype for result in results)) not in self._bounds:
             self._bounds[dtypes] = Bounds(Profile(oracle, dtypes, tolerance))
         bounds = self._bounds[dtypes]
-        while any(wrong.any() for wrong in map(np.greater, errors, bounds.allowed)) and bounds.widen():
-            pass
+        worst = [float(error.max()) if error.size else 0.0 for error in errors]
+        is_wrong = any(worst)
+        while is_wrong and (is_wrong := any(map(np.count_nonzero, map(np.greater, errors, bounds.allowed)))):
+            if not bounds.widen():
+                break
         for place, (label, result, error) in enumerate(zip(labels, results, errors, strict=True)):
             expected, allowed = oracle.expected[place], bounds.allowed[place]
-            wrong = as_array(error > allowed)
-            if result.maybe_unwritten is not None and (wrong & result.maybe_unwritten).any():
-                raise CheckFailure("uninitialised", report.unwritten(label, wrong & result.maybe_unwritten, None))
-            if wrong.any():
+            if is_wrong and (wrong := as_array(error > allowed)).any():
+                if result.maybe_unwritten is not None and (unwritten := wrong & result.maybe_unwritten).any():
+                    raise CheckFailure("uninitialised", report.unwritten(label, unwritten, None))
                 arrays = (result.values, expected, allowed, wrong)
                 term = partial(bounds.largest_term, place)
                 raise report.Mismatch(
@@ -62,11 +64,12 @@ class ValueCheck:
                     partial(report.mismatch, label, *arrays, largest_term=term),
                     _samples(result.values, expected),
                 )
-            if not tolerance.is_fixed and not tolerance.precision and tolerance.widen == 1:
+            if worst[place] and not tolerance.is_fixed and not tolerance.precision and tolerance.widen == 1:
                 _check_rounding(label, result.values, expected, error)
-                _check_nearest_integers(oracle, place, label, result.values, error)
+                if worst[place] >= 1:
+                    _check_nearest_integers(oracle, place, label, result.values, error)
             evidence.record(label, expected, allowed)
-        return not any((error > CLOSE * peak(y)).any() for error, y in zip(errors, oracle.expected, strict=True))
+        return not any(error and error > CLOSE * peak(y) for error, y in zip(worst, oracle.expected, strict=True))
 
 
 def _check_layout(oracle: Oracle, place: int, label: str, got: Array) -> None:
@@ -101,7 +104,7 @@ def _errors(got: Array, expected: Array) -> Array:
         limits = (np.copysign(largest, expected), np.copysign(np.inf, expected).astype(got.dtype).astype(np.float64))
         as_allowed = (distance(values, limits[0]) == 0) | (distance(values, limits[1]) == 0)
         return np.where((np.abs(expected) > largest) & as_allowed, 0.0, errors)
-    if np.isinf(values).any():
+    if np.count_nonzero(np.isinf(values)):
         # Infinity stands for every number past the largest finite one.
         overflowed = np.isinf(values) & (np.sign(values) == np.sign(expected))
         errors = np.where(overflowed, np.maximum(float_format(got.dtype).largest - np.abs(expected), 0), errors)
@@ -134,11 +137,7 @@ def _check_nearest_integers(oracle: Oracle, place: int, label: str, got: Array, 
     """Catch `floor(x + 0.5)` at 0.49999997. The bound excuses a jump so close to the input, but `rint` is exact."""
     expected = oracle.expected[place]
     # A float output may be too narrow for the integer.
-    if (
-        is_float8(got.dtype)
-        or not (wrong := errors >= 1).any()
-        or not (wrong := wrong & (got != expected.astype(got.dtype))).any()
-    ):
+    if is_float8(got.dtype) or not (wrong := (errors >= 1) & (got != expected.astype(got.dtype))).any():
         return
     for name, values in oracle.point.items():
         if values.shape != got.shape or not (suspect := as_array(wrong & (np.abs(values - expected) < 0.5))).any():

@@ -91,6 +91,24 @@ def test_with_no_gradient_at_all_the_summary_says_so(check_op, framework, make_d
     assert "an op has no gradient in its framework, so only its values were checked" in run_notes.drain()["notes"]
 
 
+def test_a_gradient_that_only_large_inputs_have_is_found(check_op, torch):
+    wrong = torch_function(torch, square, lambda x, g: 3 * x * g)
+    options = {"inputs": {"x": tensor("n", low=-9, high=9)}, "dims": {"n": (1, 2000)}, "framework": "torch"}
+    with pytest.raises(CheckFailure, match=r"^\[gradient\]"):
+        check_op(lambda x: wrong(x) if len(x) > 1500 else square(x.detach()), square, **options)
+
+
+def test_a_gradient_s_forward_pass_stands_in_for_a_repeat_only_with_the_same_bits(check_op, torch):
+    calls = []
+
+    def drifting(x):
+        calls.append(x.requires_grad)
+        return square(x) * (1 if x.requires_grad or calls.count(False) % 2 else 1 + 2**-23)
+
+    with pytest.raises(CheckFailure, match=r"^\[nondeterministic\]"):
+        check_op(drifting, square, inputs=INPUTS, framework="torch", repeatable=True)
+
+
 def test_integers_constants_and_several_outputs(check_op, framework, pick):
     check_op(pick, dims={"rows": 4, "n": 7}, framework=framework.name)
 

@@ -35,6 +35,26 @@ def test_a_negated_view_is_read_by_its_values(torch, place):
     assert custom_relu(torch.tensor([-2j], device=place).conj().imag).tolist() == [2]
 
 
+def test_a_repeated_call_notices_whatever_has_changed(torch, randn, place):
+    x, wide = randn(4, 4), randn(4, 8)
+    negated = torch.complex(x, x).conj().imag.contiguous()
+    others = [x.T, wide[:, ::2], wide[:, :4], x.double(), x[:2], x.reshape(-1), x.cpu(), negated, torch._neg_view(x)]
+    for other in others:
+        custom_relu(x), custom_relu(x)
+        torch.testing.assert_close(custom_relu(other), torch.relu(other))
+    leaf = x.clone().requires_grad_()
+    for cotangent in (x, x, *others[:3], torch._neg_view(x), x):
+        ours, theirs = (torch.autograd.grad(relu(leaf), leaf, cotangent) for relu in (custom_relu, torch.relu))
+        torch.testing.assert_close(ours, theirs)
+    with torch.no_grad():
+        assert not custom_relu(leaf).requires_grad
+    (gradient,) = torch.autograd.grad(custom_relu(leaf), leaf, x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="Second-order"):
+        torch.autograd.grad(gradient.sum(), leaf)
+    with pytest.raises(TypeError, match="custom_relu"):
+        custom_relu(x, x)
+
+
 def test_only_what_is_needed_is_computed(torch, randn, grow, calls):
     a, b = randn(3), randn(3, requires_grad=True)
     calls.clear()
@@ -114,6 +134,7 @@ def test_tracers_that_run_on_real_tensors_record_the_op(torch, randn):
         return custom_relu(x)
 
     x = randn(9)
+    relu(x)  # The next call on such a tensor takes a shortcut, unless something is tracing it.
     by_jit = [torch.jit.trace(relu, -x)] if hasattr(torch.jit, "trace") else []  # Gone from PyTorch 2.16.
     for traced in (*by_jit, make_fx(relu)(-x), make_fx(relu, pre_dispatch=True)(-x)):
         torch.testing.assert_close(traced(x), torch.relu(x))
@@ -192,6 +213,7 @@ def test_forward_mode_is_refused(torch, randn):
     from torch.autograd import forward_ad
 
     x = randn(3)
+    custom_relu(x)  # It leaves a shortcut.
     for relu in (custom_relu, custom_relu.torch_operator()):
         with pytest.raises(NotImplementedError, match="Forward-mode derivatives of custom_relu are not supported"):
             torch.func.jvp(relu, (x,), (x,))

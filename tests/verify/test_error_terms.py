@@ -151,7 +151,7 @@ CASES = {
     allowances.gradient_rounding: simulated(
         op(lambda x: x / 1e7, flat(9), lambda x, g: (g / 1e7,)), "ordinary", "float16", n=5
     ),
-    allowances.cancellation: simulated(UNIT_LENGTH, "tiny", rows=3, cols=3),
+    allowances.cancellation: simulated(UNIT_LENGTH, "tiny", rows=2, cols=2),
     allowances.saturation: simulated("tanh-from-saved-half", "negative", "bfloat16", n=5),
     allowances.hidden_cancellation: simulated(CENTRED, "zero", rows=2, cols=9),
     allowances.gradient_conditioning: simulated(

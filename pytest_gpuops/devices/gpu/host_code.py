@@ -15,12 +15,13 @@ import numpy as np
 from ... import emulator
 from ...emulator import launch_hooks
 from ...errors import CheckFailure, LaunchFailure, Unsupported
+from ...host_bytes import Bytes
 from ...runtime import guard, host_lines
 from ...runtime.launchers import Library
 from ...runtime.linking import Libraries
 from ...settings import settings
 from ..array import BaseDevice
-from ..backend import Bytes, Memory
+from ..backend import Memory
 from ..host_calls import Call, EmulatedRunner, HostBytes, Pointer, ThrownLaunchFailure
 from ..rehearsing import rehearsing
 from . import rehearsal

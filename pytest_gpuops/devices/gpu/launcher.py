@@ -40,7 +40,7 @@ def _scratch(function: Any, layout: Layout) -> tuple[Any, tuple[Any, ...]]:
 class Launcher:
     def __init__(self, context: Context, function: Any, layout: Layout) -> None:
         self._launch = load_driver().cuLaunchKernelEx
-        self._context = context
+        self._context, self._thread = context, context.thread
         self._pack = struct.Struct(_CONFIG.format + layout.struct.format.removeprefix("=")).pack_into
         self._new_scratch = partial(_scratch, function, layout)
         # Not in a threading.local, which PyTorch's autograd thread loses after every call.
@@ -54,7 +54,8 @@ class Launcher:
             data, arguments = scratch = self._spare.pop()
         except IndexError:  # Another thread is launching this kernel.
             data, arguments = scratch = self._new_scratch()
-        self._pack(data, 0, *grid, *block, shared, self._context.stream, *values)
+        stream = self._thread.stream  # An op always chooses one, and this is quicker than the property.
+        self._pack(data, 0, *grid, *block, shared, self._context.stream if stream is None else stream, *values)
         if attributes is not NO_ATTRIBUTES:
             listed = ctypes.create_string_buffer(_packed(attributes))
             count = len(listed) // _ATTRIBUTE.size

@@ -9,8 +9,8 @@ import numpy as np
 from cuda.bindings import driver
 
 from ...errors import CheckFailure
+from ...host_bytes import Bytes
 from .. import guards
-from ..backend import Bytes
 from .context import Context, stream_object
 from .settings import settings
 

@@ -12,9 +12,9 @@ from ... import emulator
 from ...compiler import Binary, CompiledKernel
 from ...emulator import launch_hooks
 from ...errors import CheckFailure, Unsupported
-from ..arguments import Layout
-from ..backend import ALIGNMENT, Bytes, Dim3, LaunchAttributes, aligned_bytes
-from ..emulated import emulator_arguments
+from ...host_bytes import ALIGNMENT, Bytes, aligned_bytes
+from ..backend import Dim3, LaunchAttributes
+from ..emulated import EmulatorLayout
 from ..probing import ProbeMemory
 from ..rehearsing import rehearsing
 from .context import Context
@@ -98,12 +98,12 @@ class Rehearsal:
         for symbol, memory in variables.items():
             contents.append(memory.read(0, memory.nbytes))
             self._module.variable(symbol).data[:] = contents[-1]
-        layout = Layout(kernel.parameters)
+        layout = EmulatorLayout(kernel.parameters)
         translated = [
             translate(value, stand_ins) if parameter.is_pointer or parameter.element is None else value
             for parameter, value in zip(kernel.parameters, values, strict=True)
         ]
-        arguments = emulator_arguments(kernel, layout, layout.struct.pack(*translated))
+        arguments = layout.arguments(layout.struct.pack(*translated))
         try:
             self._module.launch(kernel.symbol, grid, block, shared, arguments, rehearsal=True, **attributes._asdict())
         except CheckFailure as failure:

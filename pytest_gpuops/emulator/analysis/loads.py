@@ -11,6 +11,7 @@ from .opcodes import (
     ONLY_LOADING,
     STORES,
     is_barrier,
+    is_program,
     is_syncthreads,
     may_order_memory,
     may_write_shared,
@@ -38,15 +39,17 @@ class Loads:
 
         That holds only if all threads are always between the same barriers, as __syncthreads() demands.
         """
-        barriers = [step for step in self._flow.instructions if is_barrier(step)]
-        if not self._data.function.is_kernel or not all(map(is_syncthreads, barriers)):
-            return set()
-        if any(step.opcode in ("mapa", "wgmma") or "bulk" in step.modifiers for step in self._flow.instructions):
+        steps = self._flow.instructions
+        if any(step.opcode in ("mapa", "wgmma") or "bulk" in step.modifiers for step in steps):
             return set()  # other blocks and asynchronous operations do not stop at this block's barriers
+        still = {step for step in steps if step.opcode in ONLY_LOADING and self._data.function.is_kernel}
+        if is_program(self._data.function):
+            return still  # only Triton's compiler uses shared memory, so no race in it is reported
+        if not still or not all(map(is_syncthreads, filter(is_barrier, steps))):
+            return set()
         starts = [(self._flow.blocks[0], 0)]
         for block in self._flow.blocks:
             starts += [(block, place + 1) for place, step in enumerate(block.instructions) if is_barrier(step)]
-        still = {step for step in self._flow.instructions if step.opcode in ONLY_LOADING}
         for start in starts:
             phase = _until_barriers(start)
             written = {self.array(step) if step.opcode in STORES else None for step in phase if may_write_shared(step)}

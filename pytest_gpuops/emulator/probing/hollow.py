@@ -4,7 +4,8 @@ import ctypes
 
 import numpy as np
 
-from ..allocation import Allocation, Bytes
+from ...host_bytes import Bytes
+from ..allocation import Allocation
 from ..runtime.layout import layout
 from ..untouched import untouched_bytes
 

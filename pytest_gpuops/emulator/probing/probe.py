@@ -11,8 +11,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ...errors import CheckFailure, Unsupported
+from ...host_bytes import Bytes
 from .. import launch_hooks
-from ..allocation import HOST_SLOTS, Allocation, Bytes, space
+from ..allocation import HOST_SLOTS, Allocation, space
 from ..kernel import Argument, LoadedKernel
 from ..launch import execute
 from ..observing import comparisons_of

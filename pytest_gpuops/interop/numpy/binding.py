@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...host_bytes import address_of
 from ...op.definition import Definition
 from ...op.plan import job_for, plan_for
 from ...op.runners import HOST, runner_at
@@ -22,7 +23,7 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
     job = job_for(plan, definition.inference, runner_at(definition, HOST))
     reads = [array if array.flags.c_contiguous and array.flags.aligned else array.copy() for array in inputs]
     made = [np.empty(*spec) for spec in job.made]
-    job.run_at([array.ctypes.data for array in reads + made], None)
+    job.run_at(list(map(address_of, reads + made)), None)
     return made[: len(schema.outputs)]
 
 

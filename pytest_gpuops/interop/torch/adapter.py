@@ -165,7 +165,7 @@ class Adapter:
         return tensor
 
     def _flat_copy(self, array: Array) -> Tensor:
-        flat = np.array(array, order="C").reshape(-1)
+        flat = (array if array.flags.c_contiguous and array.flags.writeable else array.copy()).reshape(-1)
         if flat.dtype not in _NOT_IN_NUMPY:
             return torch.from_numpy(flat).to(self._device, copy=True)
         return (
@@ -177,7 +177,9 @@ class Adapter:
             return None
         dense = tensor if tensor.layout == torch.strided else tensor.detach().to_dense()
         dtype: DType = numpy_dtype(dense.dtype)
-        raw = dense.detach().view(torch_dtype(np.dtype(f"i{dtype.itemsize}"))) if dtype in _NOT_IN_NUMPY else dense
+        if dtype not in _NOT_IN_NUMPY:
+            return np.array(dense.numpy(force=True), order="C")
+        raw = dense.detach().view(torch_dtype(np.dtype(f"i{dtype.itemsize}")))
         return np.array(raw.numpy(force=True), order="C").view(dtype)
 
     def garbage_in(self, tensor: Tensor) -> Garbage | None:

@@ -1,16 +1,17 @@
 """Ops on PyTorch tensors: ties the stages to autograd, and chooses between running them and recording them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 
-from ...op.definition import Definition, Stage
+from ...op.definition import Definition, Shortcut, Stage
 from ...op.plan import CALLS_KEPT
-from ...op.schema import Static
-from .eager import Call, Eager, Tensor, describe, eager_for, torch_dtype
+from ...op.schema import Spec, Static
+from .eager import Call, Eager, Tensor, describe, eager_for, is_dense, torch_dtype
 from .internals import (
     any_requires_grad,
     dispatch_modes,
@@ -19,12 +20,14 @@ from .internals import (
     is_exporting,
     is_jit_tracing,
     is_transformed,
+    likeness_test,
 )
 from .operators import operator_for
 
 KIND = "a PyTorch tensor"
 
 _ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
+_SHORTCUTS_KEPT = 6
 
 
 def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, ...]) -> Sequence[Any]:
@@ -32,6 +35,8 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
     needs_gradient = any_requires_grad(*arrays) and torch.is_grad_enabled()
     if _can_run_directly(arrays):
         eager = eager_for(definition, static, *map(describe, arrays))
+        if static is definition.defaults:
+            _offer_shortcut(eager, arrays)
         if not needs_gradient:
             return eager.run(definition.inference, arrays)
         results = _apply_eagerly(_eager_node(eager), *arrays)
@@ -47,14 +52,38 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
     return results[: len(definition.schema.outputs)]  # type: ignore[no-any-return]
 
 
+def _offer_shortcut(eager: Eager, tensors: Sequence[Tensor]) -> None:
+    """Let later calls on tensors just like these skip the questions of `call`, which take longer than a launch."""
+    definition, requires_grad = eager.definition, any_requires_grad(*tensors)
+    if requires_grad in eager.shortcuts_offered or not all(map(is_dense, tensors)):
+        return
+    eager.shortcuts_offered.add(requires_grad)
+    infer, count = eager.on_dense(definition.inference), len(definition.schema.outputs)
+    node = _eager_node(eager) if requires_grad else None
+
+    def run(arrays: tuple[Tensor, ...]) -> Sequence[Tensor] | None:
+        __tracebackhide__ = True
+        if _is_watched():
+            return None
+        return _apply_eagerly(node, *arrays)[:count] if node and torch.is_grad_enabled() else infer(arrays)
+
+    if applies := likeness_test(tensors):
+        definition.shortcuts = ((applies, run), *definition.shortcuts[: _SHORTCUTS_KEPT - 1])
+
+
+def _is_watched() -> bool:
+    """Must a transform, a dispatch mode or a forward-mode derivative see the op?"""
+    return bool(is_transformed() or dispatch_modes() or in_forward_mode())
+
+
 def _can_run_directly(tensors: Sequence[Tensor]) -> bool:
-    """Do the tensors hold plain data, with no tracer, transform or forward-mode derivative that must see the op?"""
-    if is_transformed() or dispatch_modes() or is_exporting() or is_jit_tracing():
+    """Do the tensors hold plain data, with no tracer or the like that must see the op?"""
+    if is_exporting() or is_jit_tracing():
         return False
     for tensor in tensors:
         if type(tensor) not in _ORDINARY_TYPES or tensor.is_meta or not has_storage(tensor):
             return False
-    return not in_forward_mode()
+    return not _is_watched()
 
 
 def _refuse_sparse(definition: Definition, inputs: Sequence[Tensor]) -> None:
@@ -76,18 +105,37 @@ class _Node:
         self._is_anchored = definition.saves_integers and not self._recompute
         places = {name: place for place, name in enumerate(stage.reads + stage.writes)}
         self._kept = definition.kept(places, self._recompute) if definition.has_backward else []
+        self._new_anchor = eager and eager.allocator(Spec((0,), np.dtype(np.float32)))
+        self._cotangent_places = list(map(definition.schema.outputs.index, definition.schema.cotangents.values()))
+        # By the inputs that need a gradient: as a `Shortcut`, but for the tensors that the backward stage reads.
+        self._shortcuts: dict[Sequence[bool], Shortcut] = {}
 
     def anchored(self, results: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        return (*results, results[0].new_empty(0, dtype=torch.float32)) if self._is_anchored else tuple(results)
+        if not self._is_anchored:
+            return tuple(results)
+        return *results, self._new_anchor() if self._new_anchor else results[0].new_empty(0, dtype=torch.float32)
+
+    def run_eagerly(self, ctx: Any, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        __tracebackhide__ = True
+        assert self.eager is not None
+        results = self.anchored(self.eager.run(self.stage, inputs))
+        self.remember(ctx, inputs, results)
+        # Each result costs autograd time. Where there is an anchor, the saved arrays need not be among them.
+        return (*results[: len(self.definition.schema.outputs)], results[-1]) if self._is_anchored else results
 
     def remember(self, ctx: Any, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         arrays = (*inputs, *results)
         ctx.node = self
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*[arrays[place] for place in self._kept], *results[len(self.stage.writes) :])
+        ctx.save_for_backward(*map(arrays.__getitem__, self._kept), *results[len(self.stage.writes) :])
 
-    def gradients(self, ctx: Any, needed: Sequence[bool], incoming: Sequence[Tensor | None]) -> list[Tensor | None]:
+    def gradients(self, ctx: Any, needed: Sequence[bool], incoming: Sequence[Any]) -> Sequence[Tensor | None]:
         __tracebackhide__ = True
+        saved, count = ctx.saved_tensors, len(self._kept)
+        if shortcut := self._shortcuts.get(needed):
+            given = (*saved[:count], *map(incoming.__getitem__, self._cotangent_places))
+            if shortcut[0](*given) and (gradients := shortcut[1](given)):
+                return gradients
         definition = self.definition
         if not definition.has_backward:
             raise definition.refusal("First-order")
@@ -95,9 +143,10 @@ class _Node:
         cotangents = self._cotangents(incoming)
         if not cotangents or not stage.writes:
             return [None] * len(needed)
-        saved = ctx.saved_tensors
-        reads, anchors = [*saved[: len(self._kept)], *cotangents], saved[len(self._kept) :]
+        reads, anchors = [*saved[:count], *cotangents], saved[count:]
         if self.eager is not None and not torch.is_grad_enabled() and _can_run_directly(reads):
+            if not shortcut and all(map(is_dense, reads)) and (applies := likeness_test(reads)):
+                self._shortcuts[needed] = applies, _quick_backward(self.eager, stage)
             written = self.eager.run(stage, reads)
         else:
             written = _RecordedGradient.apply(_GradientNode(stage, self.call), *reads, *anchors)
@@ -105,14 +154,29 @@ class _Node:
 
     def _cotangents(self, incoming: Sequence[Tensor | None]) -> list[Tensor]:
         """One for each float output, with zeros for those that were not used. Nothing if none was."""
-        schema = self.definition.schema
-        names = schema.cotangents.values()
-        given = {name: x for name, x in zip(schema.outputs, incoming, strict=False) if x is not None and name in names}
-        if 0 < len(given) < len(names):
-            device, specs = next(iter(given.values())).device, self.call.plan(self.definition).values
-            for name in set(names) - set(given):
-                given[name] = torch.zeros(specs[name].shape, dtype=torch_dtype(specs[name].dtype), device=device)
-        return [given[name] for name in names if given]
+        given = [incoming[place] for place in self._cotangent_places]
+        used = [x for x in given if x is not None]
+        if len(used) in (0, len(given)):
+            return used
+        specs = self.call.plan(self.definition).specs(list(self.definition.schema.cotangents.values()))
+        return [
+            torch.zeros(spec.shape, dtype=torch_dtype(spec.dtype), device=used[0].device) if x is None else x
+            for x, spec in zip(given, specs, strict=True)
+        ]
+
+
+def _quick_backward(eager: Eager, stage: Stage) -> Callable[[Sequence[Tensor]], list[Tensor | None] | None]:
+    on_dense = eager.on_dense(stage)
+    places = eager.definition.schema.by_input(stage.writes, range(len(stage.writes)))
+
+    def run(reads: Sequence[Tensor]) -> list[Tensor | None] | None:
+        __tracebackhide__ = True
+        if torch.is_grad_enabled() or _is_watched():
+            return None
+        written = on_dense(reads)
+        return [None if place is None else written[place] for place in places]
+
+    return run
 
 
 @lru_cache(CALLS_KEPT)
@@ -125,10 +189,7 @@ class _EagerOp(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, node: _Node, *inputs: Tensor) -> tuple[Tensor, ...]:
-        assert node.eager is not None
-        results = node.anchored(node.eager.run(node.stage, inputs))
-        node.remember(ctx, inputs, results)
-        return results
+        return node.run_eagerly(ctx, inputs)
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ _pointer = torch.Tensor.data_ptr
 _current_stream = current_stream_getter()
 
 
+@cache
 def numpy_dtype(dtype: Any) -> Any:
     """A dtype that NumPy lacks stays as it is, for the schema to refuse by name."""
     try:
@@ -28,6 +29,7 @@ def numpy_dtype(dtype: Any) -> Any:
         return dtype
 
 
+@cache
 def torch_dtype(dtype: DType) -> Any:
     return getattr(torch, dtype.name)
 
@@ -59,30 +61,36 @@ class Eager:
         self._plan = call.plan(definition)
         self._device = device
         self._gpu = device.index if device.type == "cuda" else HOST
-        self._prepared: dict[Stage, tuple[Job, list[Callable[[], Tensor]]]] = {}
+        self.shortcuts_offered: set[bool] = set()
+        self._prepared: dict[Stage, Callable[[Sequence[Tensor]], list[Tensor]]] = {}
 
     def run(self, stage: Stage, reads: Sequence[Tensor]) -> list[Tensor]:
         __tracebackhide__ = True
-        job, allocators = self._prepared.get(stage) or self._prepare(stage)
         # The list keeps copies alive until the launch. After it, PyTorch's allocator reuses them in stream order.
-        tensors = [x if x.is_contiguous() and not (x.is_neg() or is_zero_tensor(x)) else _dense(x) for x in reads]
-        tensors += map(operator.call, allocators)
-        job.run_at([*map(_pointer, tensors)], None if self._gpu == HOST else _current_stream(self._gpu))
-        return tensors[len(reads) : len(reads) + len(stage.writes)]
+        return (self._prepared.get(stage) or self.on_dense(stage))([x if is_dense(x) else _dense(x) for x in reads])
 
-    def _prepare(self, stage: Stage) -> tuple[Job, list[Callable[[], Tensor]]]:
-        job = Job(self._plan, stage, runner_at(self.definition, self._gpu))
-        self._prepared[stage] = job, [_allocator(spec, self._device) for spec in job.made]
+    def on_dense(self, stage: Stage) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+        """`run` for one stage, and for tensors that pass `is_dense`."""
+        if stage not in self._prepared:
+            job, gpu = Job(self._plan, stage, runner_at(self.definition, self._gpu)), self._gpu
+            allocators, count = [self.allocator(spec) for spec in job.made], len(stage.writes)
+
+            def run(reads: Sequence[Tensor]) -> list[Tensor]:
+                __tracebackhide__ = True
+                made = [*map(operator.call, allocators)]
+                job.run_at(map(_pointer, (*reads, *made)), None if gpu == HOST else _current_stream(gpu))
+                return made[:count]
+
+            self._prepared[stage] = run
         return self._prepared[stage]
 
-
-def _allocator(spec: Spec, device: Any) -> Callable[[], Tensor]:
-    dtype = torch_dtype(spec.dtype)
-    # Inductor's way takes a third of the time, but knows only the current GPU.
-    quick = quick_empty(device.type)
-    if quick is None or (device.type == "cuda" and torch.cuda.device_count() > 1):
-        return partial(torch.empty, spec.shape, dtype=dtype, device=device)
-    return partial(quick, spec.shape, contiguous_strides(spec.shape), dtype)
+    def allocator(self, spec: Spec) -> Callable[[], Tensor]:
+        dtype, device = torch_dtype(spec.dtype), self._device
+        # Inductor's way takes a third of the time, but knows only the current GPU.
+        quick = quick_empty(device.type)
+        if quick is None or (device.type == "cuda" and torch.cuda.device_count() > 1):
+            return partial(torch.empty, spec.shape, dtype=dtype, device=device)
+        return partial(quick, spec.shape, contiguous_strides(spec.shape), dtype)
 
 
 def contiguous_strides(shape: Sequence[int], innermost: int = 1) -> tuple[int, ...]:
@@ -90,6 +98,11 @@ def contiguous_strides(shape: Sequence[int], innermost: int = 1) -> tuple[int, .
     for size in reversed(shape[1:]):
         strides.insert(0, strides[0] * max(size, 1))
     return tuple(strides[: len(shape)])
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Does its memory hold its values, in row-major order?"""
+    return bool(tensor.is_contiguous()) and not (tensor.is_neg() or is_zero_tensor(tensor))
 
 
 def _dense(tensor: Tensor) -> Tensor:

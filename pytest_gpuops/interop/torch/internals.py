@@ -4,7 +4,7 @@ Most are here for speed: the public ways cost more than a small kernel does. The
 same results. Where there is no safe fallback, the feature that needs the name is refused.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
@@ -79,6 +79,18 @@ def quick_empty(device_type: str) -> Callable[..., Any] | None:
     if device_type == "cuda" and cuda_emulation.is_on():
         return None  # A CPU build has that function, but it only raises.
     return _find(f"_C._dynamo.guards._empty_strided_{device_type}")  # type: ignore[no-any-return]
+
+
+def likeness_test(tensors: Sequence[Any]) -> Callable[..., bool] | None:
+    """Dynamo's test of whether other tensors have the same type, layout, shape, dtype, device and `requires_grad`.
+
+    It also fails if `is_jit_tracing` or `is_exporting` has changed, and if one tensor is passed twice.
+    """
+    guards = _find("_C._dynamo.guards.TensorGuards")
+    sizes, strides = [list(x.shape) for x in tensors], [list(x.stride()) for x in tensors]
+    with suppress(TypeError):  # It is missing, or takes other arguments.
+        return guards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check  # type: ignore[no-any-return]
+    return None
 
 
 def forget_compilations(function: Callable[..., Any]) -> None:

@@ -6,9 +6,10 @@ import tempfile
 import time
 import weakref
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import cache as remembered
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,38 +20,32 @@ from triton.compiler import compiler
 from triton.runtime.cache import FileCacheManager
 
 from ... import cache, run_notes
-from .state import replaced
+from .state import replace
 
 _real_key = compiler.get_cache_key
 
 
-@contextmanager
-def in_our_cache() -> Iterator[None]:
-    with _knob(knobs.cache, "manager_class", _open_entry), replaced(compiler, "get_cache_key", _gpu_key):
-        yield
+def in_our_cache() -> ExitStack:
+    """Until the result is closed, as by `with`."""
+    stack = ExitStack()
+    _set_knob(stack, knobs.cache, "manager_class", _open_entry)
+    replace(stack, compiler, "get_cache_key", _gpu_key)
+    return stack
 
 
-@contextmanager
-def for_the_emulator() -> Iterator[None]:
-    with (
-        _knob(knobs.cache, "manager_class", _open_entry),
-        _knob(knobs.compilation, "store_binary_only", False),
-        replaced(compiler, "get_cache_key", _emulator_key),
-        replaced(CUDABackend, "make_cubin", lambda *args, **kwargs: b""),
-    ):
-        yield
+def for_the_emulator() -> ExitStack:
+    stack = in_our_cache()
+    _set_knob(stack, knobs.compilation, "store_binary_only", False)
+    replace(stack, compiler, "get_cache_key", _emulator_key)
+    replace(stack, CUDABackend, "make_cubin", lambda *args, **kwargs: b"")
+    return stack
 
 
-@contextmanager
-def _knob(group: Any, name: str, value: object) -> Iterator[None]:
+def _set_knob(stack: ExitStack, group: Any, name: str, value: object) -> None:
     """Assigning a knob would set an environment variable too."""
-    before = dict(vars(group))
-    vars(group)[name] = value
-    try:
-        yield
-    finally:
-        vars(group).pop(name, None)
-        vars(group).update({name: before[name]} if name in before else {})
+    values = vars(group)
+    stack.callback(partial(values.update, {name: values[name]}) if name in values else partial(values.pop, name, None))
+    values[name] = value
 
 
 def _gpu_key(source: Any, backend: Any, options: Any, env_vars: Mapping[str, str]) -> str:

@@ -6,7 +6,7 @@ garbage only if a `_Record` says so too, and PyTorch has not changed the tensor 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Any
@@ -16,10 +16,11 @@ import torch
 from numpy.typing import NDArray
 
 from ...devices import poison
+from ...host_bytes import Bytes
 from ..torch import internals
 from ..torch.eager import numpy_dtype
-from .state import Session, open_sessions, replaced
-from .storage import Bytes, Span, arranged
+from .state import Session, open_sessions
+from .storage import Span, arranged
 
 # A larger tensor is left untouched, so that it takes no memory.
 LARGEST_TRACKED = 2**28
@@ -39,9 +40,8 @@ class _Record:
 
 
 @cache
-def _pattern(dtype: Any) -> Bytes:
-    word = poison.pattern(numpy_dtype(dtype) if dtype in _FLOATS else np.dtype(np.uint8))
-    return np.frombuffer(word.tobytes(), np.uint8)
+def _pattern(dtype: Any) -> np.unsignedinteger[Any]:
+    return poison.pattern(numpy_dtype(dtype) if dtype in _FLOATS else np.dtype(np.uint8))
 
 
 def find(tensor: Any, span: Span, data: Bytes, session: Session) -> tuple[Bytes, Origins] | None:
@@ -57,10 +57,10 @@ def find(tensor: Any, span: Span, data: Bytes, session: Session) -> tuple[Bytes,
     if not is_float and (record is None or record.version is None or record.version != internals.version_of(tensor)):
         return None
     pattern = _pattern(tensor.dtype)
-    poisoned = data.view(f"u{pattern.size}") == pattern.view(f"u{pattern.size}")[0]
-    if not poisoned.any():
+    poisoned = data.view(pattern.dtype) == pattern
+    if not np.count_nonzero(poisoned):
         return None
-    poisoned = poisoned.repeat(pattern.size, axis=-1)
+    poisoned = poisoned.repeat(pattern.itemsize, axis=-1)
     # With no record, PyTorch has copied the garbage here or computed with it, and the last to be stored is likeliest.
     if record is None:
         return poisoned.astype(np.uint8), [session.garbage_origins[-1] if session.garbage_origins else None]
@@ -100,8 +100,7 @@ def keep(tensor: Any, span: Span, found: tuple[Bytes, Origins] | None) -> None:
 def spoil(tensor: Any, data: Bytes, numbers: Bytes) -> None:
     """Put the pattern in place of the garbage, so that it shows in whatever PyTorch computes from it."""
     pattern = _pattern(tensor.dtype)
-    word = f"u{pattern.size}"
-    data.view(word)[np.ascontiguousarray(numbers).view(word) != 0] = pattern.view(word)[0]
+    data.view(pattern.dtype)[np.ascontiguousarray(numbers).view(pattern.dtype) != 0] = pattern
 
 
 def in_result(tensor: Any, session: Session) -> tuple[NDArray[np.bool_], str | None] | None:
@@ -123,13 +122,17 @@ def in_result(tensor: Any, session: Session) -> tuple[NDArray[np.bool_], str | N
 def empty_tensors_poisoned() -> Iterator[None]:
     """A dispatch mode would miss the calls within a custom operator, and slow down all others."""
     internals.remember_factories()
-    with ExitStack() as stack:
-        for name in ("empty", "empty_like", "empty_strided"):
-            stack.enter_context(replaced(torch, name, _poisoning(getattr(torch, name))))
-        for name in {"new_empty", "new_empty_strided"} - vars(torch.Tensor).keys():
+    functions = {name: getattr(torch, name) for name in ("empty", "empty_like", "empty_strided")}
+    methods = [name for name in ("new_empty", "new_empty_strided") if name not in vars(torch.Tensor)]
+    try:
+        vars(torch).update({name: _poisoning(function) for name, function in functions.items()})
+        for name in methods:
             setattr(torch.Tensor, name, _poisoning(getattr(torch.Tensor, name)))
-            stack.callback(delattr, torch.Tensor, name)
         yield
+    finally:
+        vars(torch).update(functions)
+        for name in methods:
+            delattr(torch.Tensor, name)
 
 
 @cache
@@ -154,8 +157,7 @@ def _poison(tensor: Any, session: Session) -> None:
     span = Span(tensor, session.device)
     if span.allocation is not None:
         return
-    pattern = _pattern(tensor.dtype)
-    span.fill(pattern)
+    span.fill(_pattern(tensor.dtype))
     if tensor.dtype not in _FLOATS:
         span.storage.gpuops_garbage = _Record(
             np.ones(span.storage.nbytes(), np.uint8), [None], internals.version_of(tensor)

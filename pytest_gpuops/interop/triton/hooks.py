@@ -11,7 +11,7 @@ import triton
 
 from ... import run_notes
 from ...errors import Unsupported
-from .state import Session, open_sessions, replaced
+from .state import Session, open_sessions, replace
 
 _OLDEST = (3, 5)
 # What this package relies on, beyond Triton's public names.
@@ -80,4 +80,4 @@ def _refuse_launches(stack: ExitStack, session: Session, problem: str) -> None:
                 f"{problem}, so the emulator cannot run {kernel.__name__}. Install Triton 3.6 to 3.9, or use --gpu."
             )
 
-    stack.enter_context(replaced(function, "run", run))
+    replace(stack, function, "run", run)

@@ -12,10 +12,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from ... import emulator, run_notes
-from ...devices.backend import aligned_bytes
 from ...devices.rehearsing import rehearsing
 from ...emulator.programs import NotFollowed, ProgramFailure, Schedule, scheduled
 from ...errors import Abandoned, CheckFailure, LaunchFailure, Unsupported
+from ...host_bytes import aligned_bytes
 from . import compiling, far_rows
 from .arguments import Parameter, parameters
 from .marking import marked_ptx
@@ -27,6 +27,13 @@ _MAX_REHEARSED_THREADS = 2**21
 _OPTIONS = ("num_warps", "num_stages", "enable_fp_fusion", "debug", "sanitize_overflow")
 
 _loaded = lru_cache(maxsize=256)(emulator.Module)
+
+
+def _new_scratch(nbytes: int) -> emulator.Allocation:
+    return emulator.Allocation(aligned_bytes(nbytes, zeroed=True), initialised=True)
+
+
+_NO_SCRATCH = _new_scratch(0)
 
 
 def _module(kernel: Any) -> emulator.Module:
@@ -135,7 +142,7 @@ class Launch:
         ]
         # Triton adds two pointers: to scratch memory of its own, and to a profiler's.
         scratch_bytes = getattr(kernel.metadata, "global_scratch_size", 0) * math.prod(self._grid)
-        scratch = emulator.Allocation(aligned_bytes(scratch_bytes, 0, zeroed=True), initialised=True)
+        scratch = _new_scratch(scratch_bytes) if scratch_bytes else _NO_SCRATCH
         arguments += [emulator.Argument("Triton's scratch memory", scratch.address.to_bytes(8, "little"), 1)] * 2
         block, shared = (32 * kernel.metadata.num_warps, 1, 1), kernel.metadata.shared
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from ... import emulator
-from ...devices.backend import ALIGNMENT, aligned_bytes
 from ...emulator.views import Footprint, View
 from ...errors import Unsupported
+from ...host_bytes import ALIGNMENT, Bytes, aligned_bytes
+from ...spec.formats import same_bits
 from . import garbage
 from .state import Session
-from .storage import Bytes, Span, arranged, read_all
+from .storage import Span, arranged, read_all
 
 
 class Copy:
@@ -24,10 +25,10 @@ class Copy:
     def __init__(self, members: Sequence[tuple[Any, Span]], session: Session) -> None:
         self._members = members
         self._session = session
-        tensor, first = min(members, key=lambda member: member[1].address)
-        self._is_alone = len({(span.address, span.footprint) for _, span in members}) == 1
+        tensor, first = members[0] if len(members) == 1 else min(members, key=lambda member: member[1].address)
+        self._is_alone = len(members) == 1 or len({(span.address, span.footprint) for _, span in members}) == 1
         if self._is_alone:
-            self.whole, self._stored = first, first.footprint.compact()
+            self.whole, self._stored = first, first.footprint.compact
         else:
             self._stored = Footprint(max(span.address + span.footprint.extent for _, span in members) - first.address)
             self.whole = Span(tensor, session.device, self._stored)
@@ -43,6 +44,7 @@ class Copy:
             data = aligned_bytes(self._stored.extent, first.address % ALIGNMENT, zeroed=True)
             self._allocation = emulator.Allocation(data, initialised=True)
         self._views: list[View] = []
+        self._content = arranged(self._allocation.data, 0, self._stored)
 
     @property
     def data(self) -> Any:
@@ -65,12 +67,13 @@ class Copy:
     def reset(self) -> None:
         """Make the copy what the tensors are."""
         allocation = self._allocation
-        arranged(allocation.data, 0, self._stored)[...] = self._before
+        self._content[...] = self._before
         allocation.mark_initialised()
         numbers, origins = None, list[str | None]([None])
         for tensor, span in self._members:
             place = self._place(span)
-            if found := garbage.find(tensor, span, arranged(allocation.data, *place), self._session):
+            data = self._content if self._is_alone else arranged(allocation.data, *place)
+            if found := garbage.find(tensor, span, data, self._session):
                 numbers = np.zeros(allocation.data.size, np.uint8) if numbers is None else numbers
                 origins = list(dict.fromkeys([*origins, *found[1]]))
                 renumbered = np.array([0, *(min(origins.index(origin), 99) + 1 for origin in found[1])], np.uint8)
@@ -89,7 +92,7 @@ class Copy:
         left = allocation.numbered_garbage(allocation.shadow) if allocation.region.has_undefined else None
         stored_origins = [origin for origin in left[1] if origin] if left else []
         if ran_on_gpu and stored_origins:
-            self._before = arranged(data, 0, self._stored)[...] = self.whole.read()
+            self._before = self._content[...] = self.whole.read()
         for tensor, span in self._members:
             found = None
             if left and (numbers := arranged(left[0], *self._place(span))).any():
@@ -97,19 +100,25 @@ class Copy:
                 garbage.spoil(tensor, arranged(data, *self._place(span)), numbers)
             garbage.keep(tensor, span, found)
         self._session.garbage_origins[:] = [*self._session.garbage_origins[-1:], *stored_origins]
-        after = arranged(data, 0, self._stored)
-        if (stored_origins or not ran_on_gpu) and not np.array_equal(after, self._before):
-            self.whole.write(after)
+        if (stored_origins or not ran_on_gpu) and not same_bits(self._content, self._before):
+            self.whole.write(self._content)
 
 
 class Memory:
     def __init__(self, tensors: Sequence[Any], session: Session) -> None:
         spans = [Span(tensor, session.device) for tensor in tensors]
         groups: list[list[int]] = []
-        for place, span in enumerate(spans):
-            touched = [group for group in groups if any(span.overlaps(spans[other]) for other in group)]
-            groups = [group for group in groups if group not in touched]
-            groups.append([*(other for group in touched for other in group), place])
+        # Most tensors lie well apart, and only those before the next gap need a closer look.
+        recent, end = 0, 0
+        for place in sorted(range(len(spans)), key=lambda place: spans[place].address):
+            span, group = spans[place], [place]
+            recent = len(groups) if span.address >= end else recent
+            for other in [each for each in groups[recent:] if any(span.overlaps(spans[member]) for member in each)]:
+                groups.remove(other)
+                group += other
+            groups.append(sorted(group))
+            end = max(end, span.address + span.footprint.extent)
+        groups.sort()
         self.copies = [Copy([(tensors[place], spans[place]) for place in group], session) for group in groups]
         copied = [copy for copy in self.copies if not copy.is_in_place]
         for copy, content in zip(copied, read_all([copy.whole for copy in copied]), strict=True):

@@ -13,7 +13,7 @@ from triton.runtime.jit import JITFunction
 from ... import run_notes
 from . import autotune, budget, compiling, launching
 from .driver import EmulatedDriver
-from .state import Session, open_sessions, replaced, target_capability
+from .state import Session, open_sessions, replace, target_capability
 
 _real_launcher = CompiledKernel.run.fget
 _real_jit_run = JITFunction.run
@@ -22,14 +22,14 @@ _real_tuner_run = Autotuner.run
 
 
 def replace_all(stack: ExitStack, session: Session) -> None:
-    stack.enter_context(replaced(CompiledKernel, "run", property(_launcher)))
-    stack.enter_context(replaced(Autotuner, "run", _run_tuner))
-    stack.enter_context(replaced(JITFunction, "_do_compile", _compile))
+    replace(stack, CompiledKernel, "run", property(_launcher))
+    replace(stack, Autotuner, "run", _run_tuner)
+    replace(stack, JITFunction, "_do_compile", _compile)
     if session.device.info.emulated:
-        stack.enter_context(replaced(driver, "_active", EmulatedDriver(target_capability(), session)))
+        replace(stack, driver, "_active", EmulatedDriver(target_capability(), session))
         stack.enter_context(compiling.for_the_emulator())
     else:
-        stack.enter_context(replaced(JITFunction, "run", _run_with_our_cache))
+        replace(stack, JITFunction, "run", _run_with_our_cache)
     if interpreter := sys.modules.get("triton.runtime.interpreter"):
         _note_interpreted_launches(stack, interpreter.InterpretedFunction)
     elif compiling.knobs.runtime.interpret:
@@ -96,4 +96,4 @@ def _note_interpreted_launches(stack: ExitStack, interpreted: Any) -> None:
         run_notes.note("under TRITON_INTERPRET=1 Triton runs its kernels itself, so memory and races were not checked")
         return real_run(kernel, *args, **kwargs)
 
-    stack.enter_context(replaced(interpreted, "run", run))
+    replace(stack, interpreted, "run", run)

@@ -1,8 +1,7 @@
 """What the parts of this package share: the target, and the session that is open."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from ...devices import Device
@@ -37,11 +36,7 @@ class Session:
 open_sessions: list[Session] = []
 
 
-@contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = vars(owner)[name]
+def replace(stack: ExitStack, owner: object, name: str, value: object) -> None:
+    """Set an attribute until `stack` is closed."""
+    stack.callback(setattr, owner, name, vars(owner)[name])
     setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)

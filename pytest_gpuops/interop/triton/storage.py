@@ -1,24 +1,22 @@
 """Reads and writes the bytes of a PyTorch tensor, on any device, unseen by autograd."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from ...devices import Device
 from ...emulator.allocation import Allocation, space
 from ...emulator.views import Footprint
-
-Bytes = NDArray[np.uint8]
+from ...host_bytes import Bytes, address_of, array_at
 
 
 def arranged(buffer: Bytes, start: int, footprint: Footprint) -> Bytes:
-    """The footprint's bytes in a flat buffer, with an axis for each of its own and a last one for the run."""
-    shape, strides = (*footprint.counts, footprint.run), (*footprint.strides, 1)
-    return np.ndarray(shape, np.uint8, buffer, start, strides) if footprint.run else buffer[:0]
+    """The footprint's bytes in a flat buffer."""
+    if not footprint.run:
+        return buffer[:0]
+    return np.ndarray(footprint.shape, np.uint8, buffer, start, footprint.byte_strides)
 
 
 def read_all(spans: Sequence["Span"]) -> list[Bytes]:
@@ -49,7 +47,7 @@ class Span:
             self.allocation = space.owner(self.address)
             assert self.allocation is not None
             self.offset = self.address - self.allocation.address
-            self.address = self.allocation.data.ctypes.data + self.offset
+            self.address = address_of(self.allocation.data) + self.offset
 
     def read(self) -> Bytes:
         """On the host, the memory itself."""
@@ -63,13 +61,12 @@ class Span:
         elif self.footprint.run:
             self.on_gpu().copy_(torch.from_numpy(np.ascontiguousarray(data)))
 
-    def fill(self, pattern: Bytes) -> None:
-        """Repeat the bytes of one element, or one byte."""
-        word = pattern.view(f"i{pattern.size}")[0]
+    def fill(self, word: np.unsignedinteger[Any]) -> None:
+        """Repeat the bits of one element, or one byte."""
         if self.gpu is None:
             self._as_array().view(word.dtype)[...] = word
         else:
-            self.on_gpu().view(getattr(torch, word.dtype.name)).fill_(int(word))
+            self.on_gpu().view(getattr(torch, f"int{8 * word.itemsize}")).fill_(int(word.view(f"i{word.itemsize}")))
 
     def overlaps(self, other: "Span") -> bool:
         """Exactly, so the columns of one matrix do not."""
@@ -83,9 +80,8 @@ class Span:
 
     def _as_array(self) -> Bytes:
         """For a GPU's memory, it must not be read. Tensor.numpy() would forbid resizing the tensor from then on."""
-        memory: Any = (ctypes.c_char * self.footprint.extent).from_address(self.address or 1)
-        return arranged(np.frombuffer(memory, np.uint8), 0, self.footprint)
+        return array_at(self.address, self.footprint.shape, strides=self.footprint.byte_strides)
 
     def on_gpu(self) -> Any:
-        shape, strides = (*self.footprint.counts, self.footprint.run), (*self.footprint.strides, 1)
+        shape, strides = self.footprint.shape, self.footprint.byte_strides
         return torch.zeros(0, dtype=torch.uint8, device=self.gpu).set_(self.storage, self.offset, shape, strides)

@@ -9,21 +9,18 @@ end of this file. Then give tests/verify/test_error_terms.py a correct op that f
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.random import Generator
 
-from ...spec.formats import SINGLE, finite_magnitudes, peak
+from ...spec.formats import SINGLE, Array, finite_magnitudes, peak, total
 from ..error_model import noise
-from ..error_model.terms import FAST_MATH_ERROR
-from .backward import ROUNDINGS, Backward, Probe, along, project
+from .backward import ROUNDINGS, Backward, Probe
 from .differences import Slope, combined
 
 _DRAWS = 4
-# An intermediate that underflowed may be scaled up by this much.
-_LARGEST_FACTOR = 2.0**24
 # Along an aligned probe, stored values may be biased by this many of their roundings.
 _BIAS = 1.5
 # Behind a gradient of exactly zero, intermediates may be this many times the cotangent.
@@ -43,6 +40,8 @@ class Reading:
     slope: Slope
     got: float
     expected: float
+    # How far `got` may be off by the rounding of the gradient's own elements.
+    own_rounding: float
     # By the allowances' names. They are worked out only until `got` fits.
     allowances: dict[str, float] = field(default_factory=dict)
     # False if `expected` cannot be told from zero.
@@ -74,15 +73,16 @@ class Reading:
 def read(backward: Backward, probe: Probe, slope: Slope | None = None) -> Reading:
     """Compare the op's gradient with the reference along a probe."""
     tolerance, exact = backward.op.tolerance, None if probe.at_kink else backward.exact
-    got = project(backward.got, probe.direction)
+    shares = probe.shares(backward.got)
+    got, own = sum(map(total, shares.values())), _own_rounding(backward, probe, shares)
     if exact:
-        expected = project(exact, probe.direction)
+        expected = probe.project(exact)
         # Most elements are right to within their own rounding, and then the reference need not be called.
-        if not (slope or tolerance.is_fixed) and abs(got - expected) <= (own := _own_rounding(backward, probe)):
-            return Reading(probe, _NOT_MEASURED, got, expected, {noise.title(gradient_rounding): own})
+        if not (slope or tolerance.is_fixed) and abs(got - expected) <= own:
+            return Reading(probe, _NOT_MEASURED, got, expected, own, {noise.title(gradient_rounding): own})
     slope = slope or backward.slope(probe.direction)
     expected = expected if exact else slope.value
-    reading = Reading(probe, slope, got, expected)
+    reading = Reading(probe, slope, got, expected, own)
     reading.allowances["finite differences"] = 0 if exact else slope.slack
     for allowance in (*((rtol_and_atol,) if tolerance.is_fixed else ROUNDING), *MEASUREMENT):
         amount = allowance(backward, reading, backward.stream(allowance.__name__))
@@ -90,7 +90,8 @@ def read(backward: Backward, probe: Probe, slope: Slope | None = None) -> Readin
         if not reading.is_wrong:
             break
     # Where the reference does not move at all, what its autodiff gives may be its own rounding.
-    still = 0 if slope.terms.any() else SINGLE.roundoff * peak(backward.weights) * reading.length
+    is_still = expected and not (slope.value or slope.terms.any())
+    still = SINGLE.roundoff * peak(backward.weights) * reading.length if is_still else 0
     reading.is_resolved = abs(expected) > slope.slack + still
     return reading
 
@@ -105,20 +106,17 @@ def rtol_and_atol(backward: Backward, reading: Reading, rng: Generator) -> float
 
 def gradient_rounding(backward: Backward, reading: Reading, rng: Generator) -> float:
     """Every op: the backward pass's sums in any order, two roundings to the gradient's dtype, and underflow."""
-    return backward.sum_error * combined(reading.slope.terms) + _own_rounding(backward, reading.probe)
+    return backward.sum_error * combined(reading.slope.terms) + reading.own_rounding
 
 
-def _own_rounding(backward: Backward, probe: Probe) -> float:
-    floor = _LARGEST_FACTOR * backward.op.accumulator.smallest_normal
-    floor += FAST_MATH_ERROR * (backward.op.tolerance.precision == "fast-math")
-    floor += backward.op.tolerance.intermediate_underflow * backward.amplification
-    total = 0.0
-    for name, shares in along(backward.got, probe.direction).items():
+def _own_rounding(backward: Backward, probe: Probe, shares: Mapping[str, Array]) -> float:
+    error = 0.0
+    for name, share in shares.items():
         stored = backward.formats[name]
-        total += (2 * stored.roundoff + backward.sum_error) * combined(shares)
-        total += (stored.negligible + floor) * float(np.abs(probe.direction[name]).sum())
-        total += _BIAS * backward.saved_roundoff * float(np.abs(shares).sum()) if probe.aligned else 0
-    return total
+        error += (2 * stored.roundoff + backward.sum_error) * combined(share)
+        error += (stored.negligible + backward.underflow) * total(np.abs(probe.moving(probe.direction[name])))
+        error += _BIAS * backward.saved_roundoff * total(np.abs(share)) if probe.aligned else 0
+    return error
 
 
 def cancellation(backward: Backward, reading: Reading, rng: Generator) -> float:
@@ -129,14 +127,14 @@ def cancellation(backward: Backward, reading: Reading, rng: Generator) -> float:
 def _cancelled(backward: Backward, probe: Probe, relative_error: float) -> float:
     differences = backward.differences
     weighted = np.where(backward.weights == 0, 0.0, backward.weights * differences.centre)
-    total = 0.0
+    error = 0.0
     for name, move in probe.direction.items():
         size = max(move.size, 1)
         scattered = relative_error * peak(weighted) * math.sqrt(weighted.size / size)
         drift = backward.sum_error * abs(float(weighted.sum())) / size
         relative = finite_magnitudes(move / differences.steps[name]) * differences.step
-        total += (scattered + drift) * (float(relative.sum()) if probe.aligned else combined(relative))
-    return total
+        error += (scattered + drift) * (total(relative) if probe.aligned else combined(relative))
+    return error
 
 
 def saturation(backward: Backward, reading: Reading, rng: Generator) -> float:
@@ -175,7 +173,7 @@ def gradient_conditioning(backward: Backward, reading: Reading, rng: Generator) 
         patterns = noise.patterns(point, rng, keep_ties=probe.keeps_ties or (draw % 2 == 1 and not probe.aligned))
         at = {name: x * (1 + size * patterns[name]) for name, x in point.items()}
         exact = backward.oracle.vjp(at, backward.wide_cotangents) if backward.exact and not probe.at_kink else None
-        moved = project(exact, probe.direction) if exact else backward.slope(probe.direction, at=at).value
+        moved = probe.project(exact) if exact else backward.slope(probe.direction, at=at).value
         largest = max(largest, abs(moved - reading.expected)) if math.isfinite(moved) else math.inf
     return 2 * largest
 

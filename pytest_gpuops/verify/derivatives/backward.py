@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ...spec.formats import SINGLE, Array, finite_magnitudes, float_format, is_float, peak
+from ...spec.formats import SINGLE, Array, finite_magnitudes, float_format, is_float, peak, total
 from ..error_model import noise
 from ..error_model.profile import Profile
+from ..error_model.terms import FAST_MATH_ERROR
 from ..error_model.tolerance import SHARP
 from ..reference import Point
-from .differences import Differences, Direction, Kinks, Slope
+from .differences import Differences, Direction, Kinks, Slope, flat
 
 # The roundings that one element of a gradient may suffer in a short formula.
 ROUNDINGS = 64
@@ -21,13 +22,14 @@ _DIFFERENCE_ROUNDOFF = 2.0**-38
 # A backward pass adds no more than this many equal summands one after another.
 _MOST_EQUAL_SUMMANDS = 2**14
 _DRAWS = 4
+# An intermediate that underflowed may be scaled up by this much.
+_LARGEST_FACTOR = 2.0**24
 _LARGEST_AMPLIFICATION = 2.0**12
 # A comparison counts as a check if it would see an error of this share, or of this many roundings in half precision.
 _RESOLUTION, _RESOLVED_ROUNDINGS = 0.005, 64
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(NamedTuple):
     """A direction. Along it, the gradient predicts a change in the outputs, which the reference can confirm."""
 
     direction: Direction
@@ -37,6 +39,25 @@ class Probe:
     aligned: bool = False
     # Any slope between those of the two sides is right, whichever one an exact reference would choose.
     at_kink: bool = False
+    # If only one element moves, its position in the flat array.
+    position: int | None = None
+
+    def moving(self, array: Array) -> Array:
+        """The elements of an input's array that the probe may move, flat."""
+        return array.reshape(-1) if self.position is None else array.flat[self.position : self.position + 1]
+
+    def shares(self, gradients: Point) -> dict[str, Array]:
+        """Each element's share of the change that `gradients` predict. An element that stays may have any gradient."""
+        shares = {}
+        for name, whole in self.direction.items():
+            move = self.moving(whole)
+            shares[name] = self.moving(gradients[name]) * move
+            if math.isnan(total(shares[name])):
+                shares[name][move == 0] = 0
+        return shares
+
+    def project(self, gradients: Point) -> float:
+        return sum(map(total, self.shares(gradients).values()))
 
 
 class Backward:
@@ -56,9 +77,9 @@ class Backward:
             cotangents,
             kinks,
         )
-        self.stream = cache(partial(noise.stream, self.oracle.example.seed))
+        self._streams: dict[str, np.random.Generator] = {}
         self.wide_cotangents = [value.astype(np.float64) if is_float(value.dtype) else None for value in cotangents]
-        self.weights = np.concatenate([value.reshape(-1) for value in self.wide_cotangents if value is not None])
+        self.weights = flat([value for value in self.wide_cotangents if value is not None])
         self.formats = {name: float_format(gradient.dtype) for name, gradient in got.items()}
         self.got = {name: gradient.astype(np.float64) for name, gradient in got.items()}
         self.exact = self.oracle.vjp({}, self.wide_cotangents)
@@ -71,7 +92,24 @@ class Backward:
         longest = min(max((size for array in arrays for size in array.shape), default=1), _MOST_EQUAL_SUMMANDS)
         self.sum_error = (ROUNDINGS + 4 * math.sqrt(max(array.size for array in arrays)) + longest / 2) * self.roundoff
 
-    @property
+    def stream(self, name: str) -> np.random.Generator:
+        if name not in self._streams:
+            self._streams[name] = noise.stream(self.oracle.example.seed, name)
+        return self._streams[name]
+
+    @cached_property
+    def has_weight(self) -> bool:
+        return bool(np.count_nonzero(self.weights))
+
+    @cached_property
+    def underflow(self) -> float:
+        """The error in an element of a gradient that does not shrink with its size."""
+        tolerance = self.op.tolerance
+        error = _LARGEST_FACTOR * self.op.accumulator.smallest_normal
+        error += FAST_MATH_ERROR * (tolerance.precision == "fast-math")
+        return error + (tolerance.intermediate_underflow and tolerance.intermediate_underflow * self.amplification)
+
+    @cached_property
     def resolution(self) -> float:
         """The relative error that a comparison must be able to see, to count as a check."""
         finest = max(_RESOLVED_ROUNDINGS * self.saved_roundoff, _RESOLUTION)
@@ -100,12 +138,3 @@ class Backward:
 
     def slope(self, direction: Direction, *, at: Point | None = None, times: float = 1) -> Slope:
         return self.differences.slope(direction, self.weights, at=at, times=times)
-
-
-def along(gradients: Point, direction: Direction) -> dict[str, Array]:
-    """Each element's share of the change that `gradients` predict. An element that stays may have any gradient."""
-    return {name: np.where(move == 0, 0.0, gradients[name] * move) for name, move in direction.items()}
-
-
-def project(gradients: Point, direction: Direction) -> float:
-    return sum(float(shares.sum()) for shares in along(gradients, direction).values())

@@ -1,12 +1,24 @@
 """Derivatives of a reference by central differences, and a search for the kinks where they mean nothing."""
 
+import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ...spec.formats import DOUBLE, SINGLE, Array, distance, finite_magnitudes, is_float, norm
+from ...spec.formats import (
+    DOUBLE,
+    SINGLE,
+    Array,
+    distance,
+    finite_magnitudes,
+    is_all_finite,
+    is_float,
+    median,
+    norm,
+    total,
+)
 from ..error_model import noise
 from ..reference import Oracle, Point
 
@@ -33,7 +45,7 @@ Direction = Point
 
 def combined(errors: Array) -> float:
     """A bound on the sum of errors of these sizes that meet random signs."""
-    return min(float(np.abs(errors).sum()), 3 * norm(errors))
+    return abs(errors.item()) if errors.size == 1 else min(total(np.abs(errors)), 3 * norm(errors))
 
 
 def flat(outputs: Sequence[Array]) -> Array:
@@ -42,8 +54,7 @@ def flat(outputs: Sequence[Array]) -> Array:
     return floats[0] if len(floats) == 1 else np.concatenate([np.empty(0), *floats])
 
 
-@dataclass(frozen=True)
-class Slope:
+class Slope(NamedTuple):
     """The change in the cotangent-weighted outputs along a direction."""
 
     value: float
@@ -53,8 +64,7 @@ class Slope:
     terms: Array
 
 
-@dataclass(frozen=True)
-class Kinks:
+class Kinks(NamedTuple):
     """For all the float outputs, flat and end to end."""
 
     # The elements whose derivative is undefined or unsure.
@@ -75,6 +85,7 @@ class Differences:
         self.step, self._roundoff = _FINE_STEP, DOUBLE.roundoff
         if self._rounds_to_single():
             self.step, self._roundoff = _COARSE_STEP, SINGLE.roundoff
+        self._noise = self._noise_at(self.centre)
         self.steps = {name: self.step * _scales(values) for name, values in oracle.unmasked.items()}
 
     def _rounds_to_single(self) -> bool:
@@ -96,20 +107,30 @@ class Differences:
         return np.full_like(self.centre, np.nan) if outputs is None else flat(outputs)
 
     def _both_ways(self, point: Point, centre: Array, direction: Direction, times: float = 1) -> tuple[Array, Array]:
-        """The odd and the even part of the outputs' change: the slope, and the bend."""
-        ahead = self.outputs_at({**point, **{name: point[name] + times * move for name, move in direction.items()}})
-        behind = self.outputs_at({**point, **{name: point[name] - times * move for name, move in direction.items()}})
-        return (ahead - behind) / 2, (ahead - centre) / 2 + (behind - centre) / 2
+        """Twice the odd and twice the even part of the outputs' change: the slope, and the bend."""
+        forward, backward = dict(point), dict(point)
+        for name, move in direction.items():
+            step = move if times == 1 else times * move
+            forward[name], backward[name] = point[name] + step, point[name] - step
+        ahead, behind = self.outputs_at(forward), self.outputs_at(backward)
+        return ahead - behind, (ahead - centre) + (behind - centre)
 
     def slope(self, direction: Direction, weights: Array, *, at: Point | None = None, times: float = 1) -> Slope:
         """Measure over `times` the direction, at the example unless `at` says otherwise."""
-        point = {**self._oracle.point, **(at or {})}
-        centre = self.centre if at is None else self.outputs_at(point)
+        point = {**self._oracle.point, **at} if at else self._oracle.point
+        centre = self.outputs_at(point) if at else self.centre
         odd, even = self._both_ways(point, centre, direction, times)
-        # An output with no weight may be NaN, and must not count.
-        terms = np.where(weights == 0, 0.0, weights * odd / times)
-        doubt = np.where(weights == 0, 0.0, np.abs(weights) * (np.abs(even) + 4 * self._roundoff * np.abs(centre)))
-        return Slope(float(terms.sum()), float(doubt.sum()) / times, terms)
+        terms = weights * odd / (2 * times)
+        doubt = np.abs(weights * (np.abs(even) + (self._noise_at(centre) if at else self._noise)))
+        if math.isnan((value := total(terms)) + (slack := total(doubt))):
+            # An output with no weight may be NaN, and must not count.
+            terms[weights == 0] = doubt[weights == 0] = 0
+            value, slack = total(terms), total(doubt)
+        return Slope(value, slack / (2 * times), terms)
+
+    def _noise_at(self, outputs: Array) -> Array:
+        """What the reference's own rounding can add to the bend."""
+        return np.asarray(8 * self._roundoff * np.abs(outputs))
 
     @cached_property
     def instability(self) -> Array:
@@ -183,7 +204,7 @@ class Differences:
         def draw() -> Direction:
             return self.keeping_ties(tied) if tied else {name: self.dense(name, self._rng) for name in point}
 
-        roughness, signal = np.zeros_like(self.centre), np.zeros_like(self.centre)
+        roughness = signal = np.zeros(self.centre.size)
         earlier: tuple[Direction, Array] | None = None
         for _ in range(trials):
             direction = draw()
@@ -199,16 +220,19 @@ class Differences:
             earlier = direction, odd
         is_long_sum = max(values.size for values in point.values()) >= _LONG_SUM * self.centre.size
         share = _ROUGH_SHARE_OF_LONG_SUM if is_long_sum else _ROUGH_SHARE
-        smooth = roughness <= share * signal + _NOISE_ROUNDINGS * self._roundoff * np.abs(self.centre)
-        singular = not (np.isfinite(roughness) | self._constant_infinities).all()
-        return Kinks(~smooth, np.where(smooth, 4 * roughness / times, 0.0), singular)
+        # Both `roughness` and `signal` are doubled, as `_both_ways` gives them.
+        rough = ~(roughness <= share * signal + 2 * _NOISE_ROUNDINGS * self._roundoff * np.abs(self.centre))
+        singular = not (is_all_finite(roughness) or (np.isfinite(roughness) | self._constant_infinities).all())
+        residue = roughness * (2 / times)
+        residue[rough] = 0
+        return Kinks(rough, residue, singular)
 
 
 def _scales(values: Array) -> Array:
     """Each element's magnitude, and a typical one for zeros. NaN and the infinities do not move."""
     magnitudes = finite_magnitudes(values)
     zeros = values == 0
-    if zeros.any():
+    if np.count_nonzero(zeros):
         others = magnitudes[magnitudes > 0]
-        magnitudes[zeros] = np.median(others) if others.size else 1.0
+        magnitudes[zeros] = median(others) if others.size else 1.0
     return magnitudes

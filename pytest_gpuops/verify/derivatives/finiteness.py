@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import run_notes
-from ...spec.formats import Array, distance, finite_magnitudes, peak
+from ...spec.formats import Array, distance, finite_magnitudes, is_all_finite, peak
 from .. import report
 from ..error_model import noise
 from ..reference import Oracle
@@ -22,7 +22,9 @@ _DEEP, _DEEPER = 2**20, 2**21
 def fault(backward: Backward, label_of: Callable[[str], str]) -> str | None:
     """NaN and infinity are wrong, even at a kink or beside a mask, wherever the op and its slopes are finite."""
     oracle, differences = backward.oracle, backward.differences
-    if backward.kinks.singular or any(np.isnan(values).any() for values in oracle.point.values()):
+    if backward.kinks.singular or all(map(is_all_finite, (*backward.got.values(), *oracle.point.values()))):
+        return None
+    if any(np.isnan(values).any() for values in oracle.point.values()):
         return None
     has_infinities = any(np.isinf(array).any() for array in (*oracle.point.values(), differences.centre))
     for name, got in backward.got.items():

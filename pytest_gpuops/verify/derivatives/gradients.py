@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ... import run_notes
 from ...errors import CheckFailure
-from ...spec.formats import SINGLE, Array, finite_magnitudes, is_float, is_float8, norm, peak
+from ...spec.formats import SINGLE, Array, finite_magnitudes, is_all_finite, is_float, is_float8, median, norm, peak
 from .. import report
 from ..audit import Audit
 from ..error_model import noise
@@ -46,17 +45,20 @@ def draw_cotangent(example: Example, output: Array, rng: np.random.Generator) ->
         values = rng.standard_normal(output.shape)
         if output.size >= _FOLLOWS_OUTPUT_FROM:
             # Correlate the signs with the output, or LayerNorm's mean and variance terms average out.
-            levels = np.nan_to_num(output.astype(np.float64))
-            signs = np.sign(levels - np.median(levels)) * (rng.random(output.shape) < _SHARE_FOLLOWING)
-            values = np.where(abs(signs) == 1, signs * abs(values), values)
+            levels = output.astype(np.float64)
+            levels = levels if is_all_finite(levels) else np.nan_to_num(levels)
+            above = (levels - median(levels)) * (rng.random(output.shape) < _SHARE_FOLLOWING)
+            np.copysign(values, above, out=values, where=above != 0)
     return np.asarray(values).astype(output.dtype)
 
 
 def split_mask(mask: Array, outputs: Sequence[Array]) -> list[Array]:
     """Cut a mask over all the float outputs into one for each output. Integer outputs are masked wholly."""
-    ends = np.cumsum([y.size * is_float(y.dtype) for y in outputs])
-    pieces = zip(np.split(mask, ends), outputs, strict=False)
-    return [piece.reshape(y.shape) if is_float(y.dtype) else np.ones(y.shape, bool) for piece, y in pieces]
+    masks, end = [], 0
+    for y in outputs:
+        start, end = end, end + y.size * is_float(y.dtype)
+        masks.append(mask[start:end].reshape(y.shape) if is_float(y.dtype) else np.ones(y.shape, bool))
+    return masks
 
 
 class GradientCheck:
@@ -98,7 +100,7 @@ class GradientCheck:
         if (mask := self._check_pass(self._not_finite, self._find_fault).mask).any() and at_kinks:
             self._check_pass(self._not_finite, self._find_fault_at_ties, tied=self._differentiable)
             self._check_at_kinks(mask)
-        if (overflowed := self._overflowed_in_storage()).any():
+        if self._not_finite.any() and (overflowed := self._overflowed_in_storage()).any():
             self._check_pass(~overflowed, self._find_fault_past_overflow)
 
     def _is_comparable(self) -> bool:
@@ -135,7 +137,7 @@ class GradientCheck:
     def _run_backward(self, mask: Array, kinks: Kinks) -> Backward:
         """With a zero cotangent for the outputs in `mask`."""
         pairs = zip(split_mask(mask, self._outputs), self.cotangents, strict=True)
-        cotangents = [np.where(hidden, np.zeros_like(c), c) for hidden, c in pairs]
+        cotangents = [np.where(hidden, np.zeros_like(c), c) if np.count_nonzero(hidden) else c for hidden, c in pairs]
         return Backward(self._profile, self._differences, cotangents, self._gradients(cotangents), kinks)
 
     def _check_at_kinks(self, mask: Array) -> None:
@@ -157,7 +159,7 @@ class GradientCheck:
             # The reference's own choice is right too, such as the slope of 1 that a cast has where it rounds.
             if not np.isfinite(backward.got[name].flat[position]) or _is_the_exact_gradient(backward, name, position):
                 continue
-            if (reading := read(backward, replace(probe, at_kink=True))).is_wrong:
+            if (reading := read(backward, probe._replace(at_kink=True))).is_wrong:
                 raise self._mismatch(backward, reading)
 
     def _gradients(self, cotangents: Sequence[Array]) -> dict[str, Array]:
@@ -192,7 +194,7 @@ class GradientCheck:
             seen.append(each)
         is_close = all(abs(reading.got - reading.expected) <= CLOSE * abs(reading.expected) for reading in seen)
         arrays = [*backward.got.values(), *(backward.exact or {}).values()]
-        if is_close and all(np.isfinite(array).all() for array in arrays):
+        if is_close and all(map(is_all_finite, arrays)):
             self._audit.mark_judged(backward.cotangents)
         return None
 
@@ -220,9 +222,9 @@ class GradientCheck:
         for reading in readings:
             if reading.is_wrong:
                 return self._mismatch(backward, reading)
-            if len(reading.probe.direction) == 1 and backward.weights.any():
+            if len(reading.probe.direction) == 1 and backward.has_weight:
                 label = self._label(*reading.probe.direction)
-                expected = np.array(reading.expected * reading.is_resolved)
+                expected = reading.expected * reading.is_resolved
                 self._evidence.record(label, expected, reading.allowed, backward.resolution)
         return None
 
@@ -230,10 +232,11 @@ class GradientCheck:
         for name in names:
             got = backward.got[name]
             # One NaN on either side would make a whole direction unreadable.
-            comparable = np.isfinite(got) & (backward.exact is None or np.isfinite(backward.exact[name]))
+            comparable = np.isfinite(got) & np.isfinite(backward.exact[name]) if backward.exact else np.isfinite(got)
             positions = np.flatnonzero(comparable).tolist() if got.size <= _ALL_ELEMENTS_UP_TO else []
-            if got.size > _ALL_ELEMENTS_UP_TO and comparable.any():
-                move = np.where(comparable, self._differences.dense(name, self._rng), 0.0)
+            if got.size > _ALL_ELEMENTS_UP_TO and (count := np.count_nonzero(comparable)):
+                move = self._differences.dense(name, self._rng)
+                move = move if count == got.size else np.where(comparable, move, 0.0)
                 slope = backward.slope({name: move})
                 yield read(backward, Probe({name: move}), slope)
                 positions = self._telling_positions(backward, name, move, slope.terms)
@@ -258,23 +261,23 @@ class GradientCheck:
 
     def _partial_probes(self, name: str, got: Array, move: Array) -> Iterator[Probe]:
         """In half precision, the rounding of many right elements would drown a few wrong ones."""
-        if (zeros := got == 0).any():
+        if np.count_nonzero(zeros := got == 0):
             yield Probe({name: move * zeros})
         if self._oracle.example.floats[name].dtype.itemsize > 2:
             return
         for axis in (axis for axis, size in enumerate(got.shape) if 1 < size < got.size):
-            edge = np.zeros_like(move)
-            np.moveaxis(edge, axis, 0)[-1] = np.moveaxis(move, axis, 0)[-1]
+            edge = np.zeros(move.shape)
+            edge.swapaxes(0, axis)[-1] = move.swapaxes(0, axis)[-1]
             yield Probe({name: edge})
         if (
             self._oracle.example.is_ordinary
             and got.size >= _ALIGNED_PROBE_FROM
             and self._profile.tolerance == Tolerance()
         ):
-            yield Probe({name: np.abs(move) * np.sign(np.nan_to_num(got))}, aligned=True)
+            yield Probe({name: np.abs(move) * np.sign(np.where(np.isnan(got), 0, got))}, aligned=True)
 
     def _single(self, name: str, position: int) -> Probe:
-        return Probe({name: self._differences.single(name, position)})
+        return Probe({name: self._differences.single(name, position)}, position=position)
 
     def _mismatch(self, backward: Backward, reading: Reading) -> CheckFailure:
         return report.Mismatch("gradient", partial(self._explain, backward, reading), [(reading.got, reading.expected)])
@@ -292,7 +295,7 @@ class GradientCheck:
         terms = {}
         for position in positions:
             if step := self._differences.steps[name].flat[position]:
-                single = read(backward, replace(self._single(name, position), at_kink=probe.at_kink))
+                single = read(backward, self._single(name, position)._replace(at_kink=probe.at_kink))
                 expected.flat[position], allowed.flat[position] = single.expected / step, single.allowed / step
                 seen.flat[position], terms[position] = True, single.largest_allowance
         wrong = np.asarray(seen & (np.abs(got - expected) > allowed))

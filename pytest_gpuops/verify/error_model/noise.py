@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from ...spec.formats import Array, as_array
 ROUNDINGS = 8
 # A relative change so small that a smooth function does not notice it, and large enough for float64 to hold.
 HAIR = 2.0**-42
+_STOCK = 2**17
 
 _EXACT = {
     *("absolute", "fabs", "negative", "positive", "sign", "copysign", "conjugate", "heaviside"),
@@ -62,8 +63,21 @@ def independent(shape: tuple[int, ...], rng: np.random.Generator, xp: Any = np) 
     """Noise of magnitude 1/2 to 3/2 and either sign, so that no element is left almost unmoved."""
     if xp is not np:  # A hash of the positions needs no cuRAND.
         return by_value(xp.arange(math.prod(shape), dtype=np.float64), new_key(rng)).reshape(shape)
+    if (size := math.prod(shape)) > _STOCK // 2:
+        return _drawn(shape, rng)
+    start = int(rng.random() * (_STOCK - size))
+    return _stock()[start : start + size].reshape(shape).copy()
+
+
+def _drawn(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     uniform = rng.uniform(-1, 1, shape)
     return np.asarray(uniform + np.copysign(0.5, uniform))
+
+
+@cache
+def _stock() -> Array:
+    """Copying a random stretch of this takes a fraction of the time that new numbers would."""
+    return _drawn((_STOCK,), np.random.default_rng(0))
 
 
 def patterns(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ CLOSE = 2.0**-5
 _SHARP_SHARE = 0.02
 # With less than this share of the examples, a pass comes with a note.
 _JUDGED_SHARE = 0.25
+_IS_COMPARED, _IS_NONZERO, _IS_SHARP = 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,18 @@ class Tolerance:
         return as_array((stored.negligible if self.atol is None else self.atol) + rtol * magnitudes)
 
 
+def _grade(magnitude: Any, allowed: Any, resolution: float) -> Any:
+    """How much a comparison tells, from 0 to `_IS_SHARP`. It takes numbers or arrays."""
+    is_compared = (magnitude < math.inf) & (allowed < math.inf)
+    return is_compared * (_IS_COMPARED + (magnitude > 0) + (allowed < resolution * magnitude))
+
+
+def _last(values: Array | float) -> float:
+    if isinstance(values, float | int):
+        return float(values)
+    return float(values[(-1,) * values.ndim]) if values.size else math.nan
+
+
 class Evidence:
     """Whether each output and gradient has met enough comparisons that a wrong result would have failed."""
 
@@ -90,17 +104,17 @@ class Evidence:
     def expect(self, label: str) -> None:
         self._compared[label] += 0
 
-    def record(self, label: str, expected: Array, allowed: Array | float, resolution: float = SHARP) -> None:
-        magnitudes = np.abs(expected.astype(np.float64, copy=False))
-        compared = np.isfinite(magnitudes) & np.isfinite(allowed)
-        nonzero = bool((compared & (magnitudes > 0)).any())
-        sharp = bool((compared & (allowed < resolution * magnitudes)).any())
-        self._compared[label] += bool(compared.any())
-        self._nonzero[label] += nonzero
-        self._sharp[label] += sharp
-        if nonzero:
-            self._current[label] = self._current.get(label) or sharp
-        elif compared.any():
+    def record(self, label: str, expected: Array | float, allowed: Array | float, resolution: float = SHARP) -> None:
+        grade = _grade(abs(_last(expected)), _last(allowed), resolution)
+        if grade < _IS_SHARP and not isinstance(expected, float):  # Usually any one element settles it.
+            grades = _grade(np.abs(expected.astype(np.float64, copy=False)), allowed, resolution)
+            grade = int(grades.max()) if grades.size else 0
+        self._compared[label] += grade >= _IS_COMPARED
+        self._nonzero[label] += grade >= _IS_NONZERO
+        self._sharp[label] += grade >= _IS_SHARP
+        if grade >= _IS_NONZERO:
+            self._current[label] = self._current.get(label) or grade >= _IS_SHARP
+        elif grade:
             self._current.setdefault(label, None)
 
     def end_example(self) -> None:

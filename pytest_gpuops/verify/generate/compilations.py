@@ -52,7 +52,9 @@ class FewCompilations(Stage):
         except Abandoned:
             self._abandoned += [recipe] if recipe else []
             raise
-        self._passed += [replace(recipe, choices=running_example.choices_made())] if recipe else []
+        if recipe:
+            choices = running_example.choices_made()
+            self._passed.append(recipe if choices == recipe.choices else replace(recipe, choices=choices))
 
     def _is_required(self, recipe: Recipe) -> bool:
         """The search adds recipes that name their choices, to cover each autotune config."""

@@ -215,10 +215,8 @@ class Domain:
             else:
                 made.add_other(name, recipe.drawn, rng)
         arguments = {name: made.values[name] for name in self.inputs}
-        example = Example(
-            arguments, sizes, made.spans, recipe.seed, recipe.offset, recipe, recipe.shifted, recipe.choices
-        )
-        return replace(example, poisoned=made.poisoned, remakes=made.remakes)
+        layout = recipe.offset, recipe, recipe.shifted
+        return Example(arguments, sizes, made.spans, recipe.seed, *layout, recipe.choices, made.poisoned, made.remakes)
 
     def explicit(self, given: object, seed: int) -> Example:
         """An example that the test spells out. Its shapes must fit; its sizes and values may be any."""

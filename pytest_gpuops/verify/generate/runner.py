@@ -55,8 +55,10 @@ class Runner:
                     raise
         self.log.append((failure is not None, time.perf_counter() - start))
         choices = {label: record.choices[label] for label in record.offered}
-        recipe = example.recipe and replace(example.recipe, choices=choices)
-        return Outcome(replace(example, recipe=recipe, choices=choices), failure, record)
+        if choices != example.choices:
+            recipe = example.recipe and replace(example.recipe, choices=choices)
+            example = replace(example, recipe=recipe, choices=choices)
+        return Outcome(example, failure, record)
 
     def _plain_judge(self) -> Judge:
         return Judge(**{field.name: getattr(self._judge, field.name) for field in fields(Judge)})

@@ -33,7 +33,8 @@ class Floats:
     def around_origin(self, offsets: Array) -> Array:
         """Offsets that would leave the bounds are mirrored, so that clipping does not put half of them on a bound."""
         values = self.origin + offsets
-        return np.where((values < self.low) | (values > self.high), self.origin - offsets, values)
+        outside = (values < self.low) | (values > self.high)
+        return np.where(outside, self.origin - offsets, values) if np.count_nonzero(outside) else np.asarray(values)
 
     def between(self, low: float, high: float, shape: tuple[int, ...] | None = None) -> Array:
         share = self.rng.random(self.shape if shape is None else shape)

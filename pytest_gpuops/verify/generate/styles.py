@@ -220,8 +220,8 @@ def fill(name: str, span: Span, shape: tuple[int, ...], rng: np.random.Generator
         values = style.integers(Integers(span, shape, rng))
     else:
         values = style.floats(Floats(span, shape, rng))
-        values = values if style.needs is _unbounded else np.clip(values, span.low, span.high)
-    return np.array(values, order="C").astype(span.dtype)
+        values = values if style.needs is _unbounded else np.asarray(values).clip(span.low, span.high)
+    return np.asarray(values).astype(span.dtype, order="C")
 
 
 def plant(array: Array, values: Sequence[float], span: Span, rng: np.random.Generator) -> None:

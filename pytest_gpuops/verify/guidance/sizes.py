@@ -96,7 +96,8 @@ class SizeSolver:
         near = [size for base in (*scaled, *tried) for size in range(base - 1, base + 3) if size in options]
         first = options[:_ALL_SIZES_UP_TO]
         dense = np.arange(first.start, first.stop, first.step) if isinstance(first, range) else np.array(first)
-        return np.union1d(dense, np.array([*near, options[-1]], np.int64))
+        beyond = sorted({size for size in (*near, options[-1]) if size > first[-1]})
+        return np.concatenate([dense, np.array(beyond, np.int64)])
 
 
 def _models(group: Sequence[str], product: int, value: int) -> Iterator[_Model]:

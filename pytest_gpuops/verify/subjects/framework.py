@@ -25,6 +25,8 @@ from .subject import COTANGENTS, BackwardPass, Result, require_unchanged
 _TRANSFORM_PERIOD, _EAGER_PERIOD = 23, 41
 # How many sets of inputs to hold constant, in search of those that do have a derivative.
 _SETS_TO_FREEZE = 16
+# An op that has shown no gradient on so many examples may still have one for others. Only a share of them are asked.
+_ATTEMPTS_IN_A_ROW, _ATTEMPT_PERIOD = 16, 4
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Knowledge:
     """What the variants of one subject learn together, and its reference with them."""
 
     differentiable: bool = False
+    # How often a gradient has been asked for, until one is found.
+    attempts: int = 0
     # The inputs whose derivative the framework says is not implemented, by their places among the arrays.
     frozen: Mapping[int, str] = field(default_factory=dict)
 
@@ -90,6 +94,9 @@ class FrameworkSubject:
 
     def vjp(self, example: Example, cotangents: Sequence[Array]) -> BackwardPass:
         __tracebackhide__ = True
+        self.known.attempts += 1
+        if not self.has_gradient and self.known.attempts > _ATTEMPTS_IN_A_ROW and example.seed % _ATTEMPT_PERIOD:
+            raise NoGradient
         try:
             backward = self._vjp(example, cotangents)
         except Disconnected:

@@ -92,8 +92,7 @@ class _Calls:
         inputs = tuple(Spec(arrays[name].shape, arrays[name].dtype) for name in definition.schema.inputs)
         job = job_for(plan_for(definition, inputs, self.declaration.static), stage, self.runner)
         # A caller's arrays may be unaligned, but those that a framework allocates for us never are.
-        with device.checking(offset=0):
-            made = [device.empty(*spec) for spec in job.made]
+        made = [device.allocate(*spec, aligned=True) for spec in job.made]
         operands = [*(arrays[name] for name in stage.reads), *made]
         if isinstance(self.runner, CpuRunner):
             job.run_at([array.memory.export() + array.start for array in operands], None)

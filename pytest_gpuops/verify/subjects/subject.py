@@ -139,7 +139,9 @@ class KernelSubject:
             yield from (("a gradient", gradient) for gradient in gradients[self._recomputed :])
 
     def _upload(self, value: Array, shift: int | None) -> DeviceArray:
-        with self._device.checking(offset=shift) if shift else nullcontext():
+        if not shift:
+            return self._device.array(value)
+        with self._device.checking(offset=shift):
             return self._device.array(value)
 
     def _call(

@@ -47,8 +47,8 @@ def test_a_footprint_covers_every_element_and_keeps_its_alignment(axes):
     offsets = {0}
     for count, stride in axes:
         offsets = {offset + 2 * stride * index for offset in offsets for index in range(count)}
-    footprint = Footprint.of([count for count, _ in axes], [stride for _, stride in axes], 2)
-    moved = {offset: footprint.offset_in(footprint.compact(), offset) for offset in offsets}
+    footprint = Footprint.of(tuple(count for count, _ in axes), tuple(stride for _, stride in axes), 2)
+    moved = {offset: footprint.offset_in(footprint.compact, offset) for offset in offsets}
     assert footprint.extent == max(offsets) + 2
     assert len(set(moved.values())) == len(offsets)
     assert all((offset - target) % 32 == 0 for offset, target in moved.items())

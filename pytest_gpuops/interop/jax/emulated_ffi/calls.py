@@ -14,11 +14,11 @@ import numpy as np
 
 from .... import run_notes
 from ....compiler.host_program import load_library
-from ....devices import dlpack, get_device
+from ....devices import get_device
 from ....devices.array import DeviceArray
-from ....devices.backend import Bytes
 from ....devices.host_calls import runtime_for
 from ....errors import CheckFailure, LaunchFailure, Unsupported
+from ....host_bytes import Bytes, array_at
 from ....runtime import build
 from ....settings import settings
 
@@ -164,7 +164,7 @@ class Bridge:
             dtype = np.dtype(getattr(ml_dtypes, _DTYPES[buffer.dtype], _DTYPES[buffer.dtype]))
             shape = (0,) if buffer.dtype == _TOKEN else tuple(buffer.dims[: buffer.rank])
             nbytes = math.prod(shape) * dtype.itemsize
-            host = dlpack.describe_as_host_array(buffer.data, (nbytes,), "|u1", call) if nbytes else np.empty(0, "u1")
+            host = array_at(buffer.data or 0, nbytes, owner=call)
             if (key := (buffer.data, nbytes)) not in memories:
                 memories[key] = self._device.backend.allocate(nbytes, dtype, skew=0, zeroed=False)
                 if is_input:
