@@ -63,6 +63,12 @@ class Layout:
         self.struct = struct.Struct(codes)
 
 
+def require_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"Kernels and host functions are looked up by name, and {name!r} is not a string.")
+    return name
+
+
 def describe(parameter: Parameter) -> str:
     if parameter.element is None:
         base = f"{parameter.width}-byte type" if parameter.width else "void"
@@ -124,7 +130,9 @@ def accepted_dtypes(parameter: Parameter) -> tuple[np.dtype[Any], ...] | None:
     return (element, np.dtype(np.bool_)) if element.kind in "iu" and element.itemsize == 1 else (element,)
 
 
-def _pointer(dtypes: tuple[np.dtype[Any], ...] | None, device: BaseDevice, unlisted: type | None = None) -> Converter:
+def _pointer(
+    dtypes: tuple[np.dtype[Any], ...] | None, device: BaseDevice, unlisted: type[Any] | None = None
+) -> Converter:
     def convert(value: Any, memories: list[Memory]) -> int:
         is_borrowed = type(value) is unlisted and value.device is device
         if is_borrowed and (dtypes is None or value.dtype in dtypes) and not device.is_checking:

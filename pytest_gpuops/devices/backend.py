@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..compiler import Binary, CompiledKernel
 from ..host_bytes import Bytes
-
-Dim3 = tuple[int, int, int]
+from ..spec.launch import Dim3, LaunchConfig
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,6 @@ class DeviceInfo:
     max_block: Dim3
     max_grid: Dim3
     max_shared_per_block: int
-
-
-class LaunchAttributes(NamedTuple):
-    cluster: Dim3 | None = None
-    """None leaves it to the kernel's own `__cluster_dims__`, if it has any."""
-    cooperative: bool = False
-
-
-NO_ATTRIBUTES = LaunchAttributes()
 
 
 class Shadow(Protocol):
@@ -83,15 +73,7 @@ class Function(Protocol):
     def occupancy(self, threads: int, shared: int) -> float:
         """The share of a multiprocessor's threads that blocks of this size can keep resident."""
 
-    def launch(
-        self,
-        grid: Dim3,
-        block: Dim3,
-        shared: int,
-        values: Sequence[Any],
-        memories: Sequence[Memory],
-        attributes: LaunchAttributes = NO_ATTRIBUTES,
-    ) -> None:
+    def launch(self, config: LaunchConfig, values: Sequence[Any], memories: Sequence[Memory]) -> None:
         """Run with `values`, which fit the kernel's `Layout`. `memories` are those that they point into."""
 
 

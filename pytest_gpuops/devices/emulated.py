@@ -12,12 +12,13 @@ from .. import emulator
 from ..compiler import Binary, CompiledKernel, Parameter
 from ..compiler.resources import registers_and_local_bytes
 from ..errors import Unsupported
-from ..host_bytes import Bytes, address_of, aligned_bytes, array_at
+from ..host_bytes import aligned_bytes, array_at
+from ..spec.launch import LaunchConfig
 from . import dlpack, poison
 from .aliases import merge_overlapping
 from .arguments import Layout
-from .backend import NO_ATTRIBUTES, DeviceInfo, Dim3, LaunchAttributes, Memory
-from .emulated_parts import EmulatedPart
+from .backend import DeviceInfo, Memory
+from .emulated_memory import EmulatedMemory, EmulatedPart
 
 _MAX_THREADS = 1024
 
@@ -36,30 +37,6 @@ class EmulatorLayout(Layout):
 
     def arguments(self, packed: bytes) -> list[emulator.Argument]:
         return [emulator.Argument(name, packed[part], itemsize) for name, part, itemsize in self._parts]
-
-
-class EmulatedMemory:
-    def __init__(self, allocation: emulator.Allocation, *, tracked: bool) -> None:
-        self.allocation = allocation
-        self.address = allocation.address
-        self.nbytes = allocation.data.size
-        self.shadow = allocation if tracked else None
-
-    def read(self, start: int, stop: int) -> Bytes:
-        return self.allocation.data[start:stop].copy()
-
-    def write(self, data: Bytes) -> None:
-        self.allocation.data[:] = data
-        self.allocation.mark_initialised()
-
-    def clear(self) -> None:
-        self.write(np.zeros(self.nbytes, np.uint8))
-
-    def export(self) -> int:
-        if self.shadow is not None:
-            self.allocation.mark_initialised()
-            self.shadow = None
-        return address_of(self.allocation.data)
 
 
 class EmulatedFunction:
@@ -83,30 +60,13 @@ class EmulatedFunction:
         by_shared = 228 * 1024 // (128 * math.ceil((self.static_shared + shared + 1024) / 128))
         return min(32, 64 // warps, by_registers, by_shared) * warps / 64
 
-    def launch(
-        self,
-        grid: Dim3,
-        block: Dim3,
-        shared: int,
-        values: Sequence[Any],
-        memories: Sequence[Memory],
-        attributes: LaunchAttributes = NO_ATTRIBUTES,
-    ) -> None:
+    def launch(self, config: LaunchConfig, values: Sequence[Any], memories: Sequence[Memory]) -> None:
         __tracebackhide__ = True
         packed = self._layout.struct.pack(*values)
         # Only memory that another library can reach may be in two allocations at once.
-        if len(foreign := [m.allocation for m in memories if isinstance(m, EmulatedMemory) and m.shadow is None]) > 1:
+        if len(foreign := [m.allocation for m in memories if type(m) is EmulatedMemory and m.shadow is None]) > 1:
             packed, _kept_alive = merge_overlapping(packed, foreign)
-        arguments = self._layout.arguments(packed)
-        self._module.launch(
-            self._kernel.symbol,
-            grid,
-            block,
-            shared,
-            arguments,
-            cluster=attributes.cluster,
-            cooperative=attributes.cooperative,
-        )
+        self._module.launch(self._kernel.symbol, config, self._layout.arguments(packed))
 
 
 class EmulatedModule:

@@ -12,7 +12,7 @@ from ..compiler import HostFunction, HostProgram, Parameter
 from ..errors import CompilerMissing
 from ..runtime import guard
 from ..settings import settings
-from .arguments import Converter, Layout, Signature, accepted_dtypes, make_converter, wrong_dtype
+from .arguments import Converter, Layout, Signature, accepted_dtypes, make_converter, require_name, wrong_dtype
 from .array import BaseDevice, DeviceArray
 from .backend import Memory
 from .host_memory import Argument, address_in_place, guarded_copies
@@ -27,9 +27,7 @@ class HostKernels:
         self._kernels: dict[str, HostKernel] = {}
 
     def __getitem__(self, name: str) -> "HostKernel":
-        if not isinstance(name, str):
-            raise TypeError(f"Kernels are looked up by name, and {name!r} is not a string.")
-        if name not in self._kernels:
+        if require_name(name) not in self._kernels:
             self._kernels[name] = HostKernel(self._device, self._program.kernel(name))
         return self._kernels[name]
 

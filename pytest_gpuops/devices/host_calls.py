@@ -20,7 +20,7 @@ from ..settings import settings
 from .arguments import Layout
 from .array import BaseDevice
 from .backend import Memory
-from .emulated import EmulatedMemory
+from .emulated_memory import EmulatedMemory
 from .host_memory import Argument, guarded_copies
 
 

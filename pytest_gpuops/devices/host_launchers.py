@@ -17,7 +17,7 @@ import numpy as np
 from .. import run_notes
 from ..compiler import HostFunction, Parameter, Program
 from ..runtime.launchers import Build, LauncherProgram
-from .arguments import Converter, Signature, make_converter
+from .arguments import Converter, Signature, make_converter, require_name
 from .array import BaseDevice
 from .backend import Memory
 from .host import host_array, returned_value
@@ -43,9 +43,7 @@ class Launchers:
 
     def __getitem__(self, name: str) -> "Launcher":
         __tracebackhide__ = True
-        if not isinstance(name, str):
-            raise TypeError(f"Host functions are looked up by name, and {name!r} is not a string.")
-        if name not in self._launchers:
+        if require_name(name) not in self._launchers:
             build, address = self._program.find(name)
             runner, place = self._runner(build), build.addresses.index(address)
             function = self._program.describe(name, address, runner.library, place)

@@ -14,9 +14,10 @@ from .. import running_example
 from ..compiler import Binary, CompiledKernel, Parameter, Prebuilt, Program
 from ..compiler.resources import registers_and_local_bytes
 from ..errors import CheckFailure, CompileError, LaunchFailure, UnknownName, Unsupported
-from .arguments import Signature, make_converter
+from ..spec.launch import Dim3, LaunchConfig
+from .arguments import Signature, make_converter, require_name
 from .array import BaseDevice
-from .backend import NO_ATTRIBUTES, Dim3, LaunchAttributes, Memory, Module
+from .backend import Memory, Module
 from .launch_attributes import ClusterDemands, check_cluster, check_cooperative
 from .structs import has_named_fields
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from .host_launchers import Launchers
 
 Extent = SupportsIndex | tuple[SupportsIndex, ...]
+_CONFIGS_KEPT = 1024
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,7 @@ class Kernels:
     def __getitem__(self, name: str) -> "Kernel":
         kernel = self._kernels.get(name)
         if kernel is None:
-            if not isinstance(name, str):
-                raise TypeError(f"Kernels are looked up by name, and {name!r} is not a string.")
-            compiled = self._program.kernel(name)
+            compiled = self._program.kernel(require_name(name))
             before_launch = self._carry_variables_to if compiled.binary.used_variables else None
             kernel = self._kernels[name] = Kernel(self._device, compiled, self._module(compiled.binary), before_launch)
         return kernel
@@ -64,11 +64,7 @@ class Kernels:
 
     def compile(self, names: Iterable[str]) -> None:
         """Build these instances of templates in one go, so that looking them up afterwards compiles nothing."""
-        listed = [names] if isinstance(names, str) else list(names)
-        for name in listed:
-            if not isinstance(name, str):
-                raise TypeError(f"Kernels are looked up by name, and {name!r} is not a string.")
-        self._program.compile(listed)
+        self._program.compile([names] if isinstance(names, str) else list(map(require_name, names)))
 
     @cached_property
     def host(self) -> "Launchers":
@@ -165,11 +161,9 @@ class Kernel:
         converter = partial(make_converter, device=device, for_kernel=True)
         self._signature = Signature(self.name, compiled.parameters, converter, " after grid and block")
         self._max_threads = min(device.info.max_threads_per_block, self._function.max_threads)
-        self._max_grid_x = device.info.max_grid[0]
-        self._max_shared = device.info.max_shared_per_block - self._function.static_shared
         entry = compiled.binary.entries.get(compiled.symbol) if compiled.binary.ptx else None
         self._cluster_demands = ClusterDemands.from_directives(entry.attributes if entry else {})
-        self._needs_clusters = bool(self._cluster_demands.extents or self._cluster_demands.is_required)
+        self._plain_configs: dict[tuple[object, ...], LaunchConfig] = {}
 
     def __repr__(self) -> str:
         return f"<kernel {self._signature}>"
@@ -194,24 +188,21 @@ class Kernel:
         `cluster` groups the blocks into clusters of that size. `cooperative` allows `grid.sync()`.
         """
         __tracebackhide__ = True
-        if type(grid) is type(block) is int and 0 < grid <= self._max_grid_x and 0 < block <= self._max_threads:
-            blocks, threads = (grid, 1, 1), (block, 1, 1)
-        else:
-            blocks, threads = self._checked_extents(grid, block)
-        if type(shared) is not int or not 0 <= shared <= self._max_shared:
-            shared = self._checked_shared(shared)
-        attributes = NO_ATTRIBUTES
-        if cluster is not None or cooperative is not False or self._needs_clusters:
-            attributes = self._checked_attributes(blocks, threads, shared, cluster, cooperative)
+        # Checking takes longer than the rest, and most launches are like an earlier one.
+        is_plain = type(grid) is type(block) is type(shared) is int and cluster is None and cooperative is False
+        if not is_plain or (config := self._plain_configs.get((grid, block, shared))) is None:
+            config = self._checked_config(grid, block, shared, cluster, cooperative)
+            if is_plain and len(self._plain_configs) < _CONFIGS_KEPT:
+                self._plain_configs[grid, block, shared] = config
         memories: list[Memory] = []
         values = self._signature.convert(args, memories)
-        if 0 in blocks:
+        if 0 in config.grid:
             return
         if self._before_launch:
             self._before_launch(self._compiled.binary)
         self._device.launches += 1
         try:
-            self._function.launch(blocks, threads, shared, values, memories, attributes)
+            self._function.launch(config, values, memories)
         except (CheckFailure, Unsupported) as fault:
             self._device.record_fault(fault)
             raise
@@ -242,22 +233,23 @@ class Kernel:
             )
         return blocks, threads
 
-    def _checked_attributes(
-        self, grid: Dim3, block: Dim3, shared: int, cluster: Extent | None, cooperative: bool
-    ) -> LaunchAttributes:
+    def _checked_config(
+        self, grid: Extent, block: Extent, shared: SupportsIndex, cluster: Extent | None, cooperative: bool
+    ) -> LaunchConfig:
         __tracebackhide__ = True
-        info = self._device.info
+        info, sizes = self._device.info, (*self._checked_extents(grid, block), self._checked_shared(shared))
         if not isinstance(cooperative, bool | np.bool_):
             raise TypeError(f"cooperative={cooperative!r} for {self.name} is neither True nor False.")
         extents = None if cluster is None else self._dim3("cluster", cluster, info.max_grid)
+        config = LaunchConfig(*sizes, extents, bool(cooperative))
         try:
-            check_cluster(self.name, grid, extents, self._cluster_demands, info)
-            if cooperative and 0 not in grid:
-                check_cooperative(self.name, grid, block, shared, self._function, info)
+            check_cluster(self.name, config, self._cluster_demands, info)
+            if cooperative and 0 not in config.grid:
+                check_cooperative(self.name, config, self._function, info)
         except (CheckFailure, Unsupported) as fault:
             self._device.record_fault(fault)
             raise
-        return LaunchAttributes(extents, bool(cooperative))
+        return config
 
     def _dim3(self, role: str, extent: Extent, limits: Dim3) -> Dim3:
         try:

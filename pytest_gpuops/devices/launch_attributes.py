@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..errors import LaunchFailure, Unsupported
-from .backend import DeviceInfo, Dim3, Function
+from ..spec.launch import Dim3, LaunchConfig
+from .backend import DeviceInfo, Function
 
 _PORTABLE_CLUSTER_BLOCKS = 8
 # The emulator reports few multiprocessors, but holds as many blocks at once as an H100 does.
@@ -29,15 +30,9 @@ class ClusterDemands:
         return cls((x, y, z) if x else None, "explicitcluster" in directives, most_blocks)
 
 
-def check_cluster(
-    name: str,
-    grid: Dim3,
-    cluster: Dim3 | None,
-    demands: ClusterDemands,
-    info: DeviceInfo,
-) -> None:
+def check_cluster(name: str, config: LaunchConfig, demands: ClusterDemands, info: DeviceInfo) -> None:
     """Raise `LaunchFailure` if CUDA would refuse to cut the grid into these clusters, or into the kernel's own."""
-    extents = cluster or demands.extents
+    grid, extents = config.grid, config.cluster or demands.extents
     if extents is None:
         if demands.is_required:
             raise LaunchFailure("launch", f"{name} is declared with __cluster_dims__(), so its launch needs cluster=.")
@@ -60,13 +55,13 @@ def check_cluster(
     raise LaunchFailure("launch", problem)
 
 
-def check_cooperative(name: str, grid: Dim3, block: Dim3, shared: int, function: Function, info: DeviceInfo) -> None:
+def check_cooperative(name: str, config: LaunchConfig, function: Function, info: DeviceInfo) -> None:
     """Raise `LaunchFailure` unless all the blocks can be resident at once."""
-    threads = math.prod(block)
+    grid, threads = config.grid, math.prod(config.block)
     capacity = _WARPS_PER_MULTIPROCESSOR.get(info.compute_capability, 64)
     warps = math.ceil(threads / 32)
     try:
-        each = round(function.occupancy(threads, shared) * capacity / warps)
+        each = round(function.occupancy(threads, config.shared) * capacity / warps)
     except Unsupported:  # PTX alone does not show the registers
         each = min(32, capacity // warps)
     multiprocessors = _EMULATED_MULTIPROCESSORS if info.emulated else info.multiprocessors

@@ -10,6 +10,7 @@ from .. import emulator
 from ..emulator.probing import Probe, ProbeStopped
 from ..host_bytes import Bytes, address_of, aligned_bytes
 from .array import BaseDevice, DeviceArray
+from .emulated_memory import EmulatedMemory
 
 HOLLOW_FROM_BYTES = 2**18
 # An array that is larger than this fits no GPU with its companions, so a fault at such sizes harms nobody.
@@ -23,42 +24,34 @@ class TooLarge(ProbeStopped):
         self.elements = elements
 
 
-class ProbeMemory:
+class ProbeMemory(EmulatedMemory):
     """It is in the emulator's address space even on a GPU, where a probe's launches are only rehearsed."""
 
-    shadow = None
-
     def __init__(self, probe: Probe, allocation: emulator.Allocation, *, is_shareable: bool) -> None:
-        self.allocation = allocation
-        self.address = allocation.address
-        self.nbytes = allocation.data.size
-        self._probe = probe
-        self._is_shareable = is_shareable
-        self._pointer = address_of(allocation.data)
+        super().__init__(allocation, tracked=False)
+        self._probe, self._is_shareable, self._pointer = probe, is_shareable, address_of(allocation.data)
 
     def read(self, start: int, stop: int) -> Bytes:
         self._require_values()
-        return self.allocation.data[start:stop].copy()
+        return super().read(start, stop)
 
     def write(self, data: Bytes) -> None:
         if self.nbytes > _MAX_HOST_COPY and self._probe.is_running:
             raise ProbeStopped(f"the op copies {self.nbytes:,} bytes from the host")
         self._probe.make_real(self.allocation)
-        self.allocation.data[:] = data
-        self.allocation.mark_initialised()
+        super().write(data)
 
     def clear(self) -> None:
         if hollow := self._probe.hollow_at(self._pointer):
             hollow.clear()
         else:
-            self.write(np.zeros(self.nbytes, np.uint8))
+            super().clear()
 
     def export(self) -> int:
         if not self._is_shareable:
             raise ProbeStopped("the op hands an array to another library")
         self._require_values()
-        self.allocation.mark_initialised()
-        return self._pointer
+        return super().export()
 
     def _require_values(self) -> None:
         if not self._probe.has_values(self._pointer, self.nbytes):

@@ -12,6 +12,7 @@ from typing import Any
 from .. import run_notes
 from ..errors import LaunchFailure, Unsupported
 from ..host_bytes import aligned_bytes
+from ..spec.launch import Dim3, LaunchConfig
 from . import footprints, launch_hooks
 from .allocation import Allocation, space
 from .hopper_reports import HopperReporter
@@ -20,8 +21,6 @@ from .printing import ThreadMemory, format_printf
 from .programs import apply_rules, reporter_for
 from .runtime.layout import layout
 from .runtime.loader import runtime
-
-Dim3 = tuple[int, int, int]
 
 REHEARSAL_SECONDS = 1.0
 BLOCK_SECONDS = 20.0
@@ -33,18 +32,9 @@ _FloatEnvironment = ctypes.c_char * 64
 _numbers = itertools.count(1)
 
 
-def run(
-    kernel: LoadedKernel,
-    grid: Dim3,
-    block: Dim3,
-    shared: int,
-    arguments: Sequence[Argument],
-    *,
-    rehearsal: bool,
-    cluster: Dim3 | None = None,
-    cooperative: bool = False,
-) -> None:
+def run(kernel: LoadedKernel, config: LaunchConfig, arguments: Sequence[Argument], *, rehearsal: bool) -> None:
     __tracebackhide__ = True
+    grid, block, shared, cluster, cooperative = config
     threads = math.prod(block)
     if min(block) < 1 or threads > _MAX_THREADS or min(grid) < 0 or not 0 <= shared < layout.WINDOW_MIDDLE // 2:
         raise ValueError(f"Cannot launch a grid of {grid} with blocks of {block} and {shared} bytes of shared memory.")

@@ -7,9 +7,10 @@ from functools import cached_property
 from ..locks import Rank, fork_safe
 from ..ptx.stored import parse_or_load
 from ..ptx.syntax import Unit, Variable
+from ..spec.launch import LaunchConfig
 from .allocation import Allocation, space
 from .kernel import Argument, LoadedKernel
-from .launch import Dim3, run
+from .launch import run
 from .translation.linkage import Linkage
 from .validity import refusing_what_is_valid
 from .variables import allocate_variables
@@ -42,33 +43,13 @@ class Module:
         with _loading:
             return {variable.name: allocation for variable, allocation in self._variables.items()}[symbol]
 
-    def launch(
-        self,
-        symbol: str,
-        grid: Dim3,
-        block: Dim3,
-        shared: int,
-        arguments: Sequence[Argument],
-        *,
-        rehearsal: bool = False,
-        cluster: Dim3 | None = None,
-        cooperative: bool = False,
-    ) -> None:
+    def launch(self, symbol: str, config: LaunchConfig, arguments: Sequence[Argument], rehearsal: bool = False) -> None:
         """Run a kernel to its end, or raise `CheckFailure` at its first fault.
 
         A rehearsal prints nothing, and raises `Unsupported` after about a second.
         """
         __tracebackhide__ = True
-        run(
-            self._kernel(symbol),
-            grid,
-            block,
-            shared,
-            arguments,
-            rehearsal=rehearsal,
-            cluster=cluster,
-            cooperative=cooperative,
-        )
+        run(self._kernel(symbol), config, arguments, rehearsal=rehearsal)
 
     @cached_property
     def _variables(self) -> dict[Variable, Allocation]:

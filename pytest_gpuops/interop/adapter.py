@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -34,17 +34,12 @@ class Disconnected(NoGradient):
     """The framework says nothing, but its autodiff saw no path from the inputs to the outputs."""
 
 
-@runtime_checkable
-class FollowsGarbage(Protocol):
-    """An adapter that can tell which elements of a result are uninitialised."""
-
-    def garbage_in(self, tensor: Tensor) -> Garbage | None: ...
-
-
 class Adapter(Protocol):
+    """Each framework's adapter derives from this. The methods that have a body are optional."""
+
     transforms: Mapping[str, Transform]
-    has_strides: bool
-    compiles_each_shape: bool
+    has_strides: bool = False
+    compiles_each_shape: bool = False
 
     def testing(self, arrays: Sequence[Array], seed: int) -> AbstractContextManager[None]:
         """The settings under which the op runs on these arrays, on the check's device."""
@@ -60,6 +55,11 @@ class Adapter(Protocol):
 
     def surroundings_intact(self, tensor: Tensor) -> bool:
         """Is the memory around an uploaded tensor as it was, as far as can be told?"""
+        return True
+
+    def garbage_in(self, tensor: Tensor) -> Garbage | None:
+        """The uninitialised elements of a result, as far as can be told."""
+        return None
 
     def differentiate(self, function: Function, tensors: Sequence[Tensor]) -> tuple[list[Tensor], Pullback]:
         """Either this or the pullback raises `NoGradient` if there is none. `function` may differentiate too."""
@@ -77,6 +77,7 @@ class Adapter(Protocol):
 
     def accelerated(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The same function, in whatever form is quickest on many different shapes."""
+        return function
 
 
 def open_adapter(framework: object, device: Device) -> Adapter:
@@ -87,7 +88,7 @@ def open_adapter(framework: object, device: Device) -> Adapter:
         emulated: Adapter = import_module(".torch.emulated_cuda.adapter", __package__).EmulatedCudaAdapter()
         return emulated
     gpu = None if device.info.emulated else device.backend.dlpack_device[1]
-    adapter: Adapter = import_module(f".{framework}.adapter", __package__).Adapter(gpu)
+    adapter: Adapter = import_module(f".{framework}.adapter", __package__).FrameworkAdapter(gpu)
     return adapter
 
 

@@ -55,7 +55,7 @@ def pytest_configure(config: pytest.Config) -> None:
         from . import building
 
         building.apply(config)
-    is_tuned = config.getoption("gpuops_timeout") != 30.0 or config.getini("gpuops_suppress")
+    is_tuned = config.getoption("gpuops_timeout") != options.DEFAULT_TIMEOUT or config.getini("gpuops_suppress")
     if is_tuned or config.getoption("gpuops_strict") or config.getoption("gpuops_debug"):
         from . import run_settings
 

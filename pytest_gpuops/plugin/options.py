@@ -3,8 +3,8 @@
 import argparse
 import os
 import re
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from importlib import util
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 INSTALL_BENCHMARKS = "Install pytest-gpuops with its `benchmark` extra."
 # Until something imports this, no kernel can have run.
 DEVICES_MODULE = "pytest_gpuops.devices.registry"
+DEFAULT_TIMEOUT = 30.0
 MARKER = "gpuops_requires"
 MARKER_USAGE = f"{MARKER}(gpu=True, compute_capability=(9, 0), memory=16 * 2**30)"
 
@@ -59,71 +60,37 @@ def _count(text: str) -> int:
     return int(text)
 
 
+_EMULATION = "give PyTorch an emulated cuda device, for unedited extensions and tests. No effect under --gpu"
+# The name after "--gpuops-", and the help.
+_FLAGS = {
+    "sanitize": "run the tests on the GPU under NVIDIA's compute-sanitizer, and fail each test that causes a finding",
+    "debug": "check unoptimised builds of all kernels, in which the optimiser has hidden no fault",
+    "strict": "fail on a read with no acquire, which the CUDA memory model forbids and hardware usually forgives",
+    "retune": "make autotune search again, even where it remembers a winner",
+    "emulate-cuda": _EMULATION,
+}
+# Those that take a value have its reader and its name first.
+_OPTIONS: dict[str, tuple[Callable[[str], object], str, str]] = {
+    "device": (_device_name, "DEVICE", "emulator (the default), gpu or gpu:N. --gpu is short for --gpuops-device=gpu"),
+    "timeout": (_seconds, "SECONDS", "when a kernel on a GPU, or host code, counts as hung (default: 30)"),
+    "coverage": (Path, "FILE", "write the line and branch coverage of the launched kernels here, in the LCOV format"),
+    "examples": (_count, "N", "how many random examples each check_op tries besides its corners, with progress shown"),
+    "replay": (str, "EXAMPLE", "try this first. A failure's replay command has it where the seed alone would not do"),
+    "plot": (Path, "FILE", "write a plot of each benchmark's throughput against size to a .png, .svg or .pdf file"),
+}
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("gpuops", "CUDA kernel testing")
-    group.addoption(
-        "--gpuops-device",
-        type=_device_name,
-        metavar="DEVICE",
-        help="where kernels run: emulator (the default), gpu or gpu:N. --gpu is short for --gpuops-device=gpu",
-    )
-    group.addoption(
-        "--gpuops-timeout",
-        type=_seconds,
-        default=30.0,
-        metavar="SECONDS",
-        help="when a kernel on a GPU, or host code, counts as hung (default: 30)",
-    )
-    group.addoption(
-        "--gpuops-sanitize",
-        action="store_true",
-        help="run the tests on the GPU under NVIDIA's compute-sanitizer, and fail each test that causes a finding",
-    )
-    group.addoption(
-        "--gpuops-sanitize-tool",
-        choices=("memcheck", "racecheck", "initcheck", "synccheck"),
-        help="as --gpuops-sanitize, with this tool in place of memcheck",
-    )
-    group.addoption(
-        "--gpuops-debug",
-        action="store_true",
-        help="check unoptimised builds of all kernels, in which the optimiser has hidden no fault",
-    )
-    group.addoption(
-        "--gpuops-strict",
-        action="store_true",
-        help="fail on a read with no acquire, which the CUDA memory model forbids and hardware usually forgives",
-    )
-    group.addoption(
-        "--gpuops-coverage",
-        type=Path,
-        metavar="FILE",
-        help="write the line and branch coverage of the launched kernels to this file, in the LCOV format",
-    )
-    group.addoption(
-        "--gpuops-examples",
-        type=_count,
-        metavar="N",
-        help="how many random examples each check_op tries besides its corner cases, with progress shown",
-    )
-    group.addoption(
-        "--gpuops-replay",
-        metavar="EXAMPLE",
-        help="try this example first. A failure's replay command has it where the seed alone would not do",
-    )
-    group.addoption(
-        "--gpuops-plot",
-        type=Path,
-        metavar="FILE",
-        help="write a plot of each benchmark's throughput against size to a .png, .svg or .pdf file",
-    )
-    group.addoption(
-        "--gpuops-retune", action="store_true", help="make autotune search again, even where it remembers a winner"
-    )
+    for name, (reader, value, meaning) in _OPTIONS.items():
+        default = DEFAULT_TIMEOUT if name == "timeout" else None
+        group.addoption(f"--gpuops-{name}", type=reader, metavar=value, default=default, help=meaning)
+    for name, meaning in _FLAGS.items():
+        group.addoption(f"--gpuops-{name}", action="store_true", help=meaning)
+    tools = "memcheck", "racecheck", "initcheck", "synccheck"
+    group.addoption("--gpuops-sanitize-tool", choices=tools, help="as --gpuops-sanitize, in place of memcheck")
     parser.addini("gpuops_suppress", 'known faults to let pass, one a line, as in "race sum.cu:42"', "linelist")
-    emulation = "give PyTorch an emulated cuda device, for unedited extensions and tests. No effect under --gpu"
-    group.addoption("--gpuops-emulate-cuda", action="store_true", help=emulation)
-    parser.addini("gpuops_emulate_cuda", emulation, "bool", default=False)
+    parser.addini("gpuops_emulate_cuda", _EMULATION, "bool", default=False)
     for name, (kind, meaning) in _BUILD_SETTINGS.items():
         parser.addini(f"gpuops_{name}", f"default for load_kernels: {meaning}", kind, default=None)
 
@@ -149,11 +116,18 @@ def pytest_load_initial_conftests(
     return result
 
 
-def _asks_for_emulated_cuda(config: pytest.Config) -> bool:
+@contextmanager
+def reading(setting: str) -> Iterator[str]:
+    """Blame this setting of the pytest configuration for an error in the block."""
     try:
-        is_asked = config.known_args_namespace.gpuops_emulate_cuda or config.getini("gpuops_emulate_cuda")
-    except (TypeError, ValueError) as error:
-        raise pytest.UsageError(f"gpuops_emulate_cuda in the pytest configuration is wrong: {error}") from None
+        yield setting
+    except (TypeError, ValueError, pytest.UsageError) as error:
+        raise pytest.UsageError(f"{setting} in the pytest configuration is wrong: {error}") from None
+
+
+def _asks_for_emulated_cuda(config: pytest.Config) -> bool:
+    with reading("gpuops_emulate_cuda") as setting:
+        is_asked = config.known_args_namespace.gpuops_emulate_cuda or config.getini(setting)
     return bool(is_asked) or os.environ.get("GPUOPS_EMULATE_CUDA") == "1"  # `pytest-gpuops run` sets that.
 
 
@@ -179,12 +153,9 @@ def coverage_file(config: pytest.Config) -> Path | None:
 def build_settings(config: pytest.Config) -> dict[str, Any]:
     chosen = {}
     for name in _BUILD_SETTINGS:
-        try:
-            value = config.getini(f"gpuops_{name}")
-        except (TypeError, ValueError, pytest.UsageError) as error:
-            raise pytest.UsageError(f"gpuops_{name} in the pytest configuration is wrong: {error}") from None
-        if value is not None:
-            chosen[name] = value
+        with reading(f"gpuops_{name}") as setting:
+            if (value := config.getini(setting)) is not None:
+                chosen[name] = value
     return chosen
 
 

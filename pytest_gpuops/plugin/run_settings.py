@@ -4,13 +4,12 @@ import pytest
 
 from ..settings import settings
 from ..suppressions import Suppression
+from .options import reading
 
 
 def apply(config: pytest.Config) -> None:
-    try:
-        suppressions = [Suppression.parse(entry) for entry in config.getini("gpuops_suppress") if entry[:1] != "#"]
-    except ValueError as error:
-        raise pytest.UsageError(f"gpuops_suppress in the pytest configuration is wrong: {error}") from None
+    with reading("gpuops_suppress") as setting:
+        suppressions = [Suppression.parse(entry) for entry in config.getini(setting) if entry[:1] != "#"]
     patch = pytest.MonkeyPatch()
     patch.setattr(settings, "debug", config.getoption("gpuops_debug"))
     patch.setattr(settings, "strict", config.getoption("gpuops_strict"))

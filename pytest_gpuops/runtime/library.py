@@ -18,6 +18,7 @@ from ..emulator.kernel import LoadedKernel
 from ..errors import CheckFailure, FailureKind, LaunchFailure, Unsupported
 from ..ptx.demangle import variable_name
 from ..settings import settings
+from ..spec.launch import LaunchConfig
 from . import build, guard, host_lines, tensor_maps
 from .modules import KernelInfo, Modules
 from .reports import Reports
@@ -217,9 +218,6 @@ class Runtime:
         __tracebackhide__ = True
         module, name, request = self.modules.at(ptx, symbol), symbol.decode(), pointer.contents
         arguments = [self._with_device_addresses(each) for each in module.arguments(name, request.arguments)]
-        attributes: dict[str, Any] = {"cooperative": True} if request.cooperative else {}
-        if request.cluster[0]:
-            attributes["cluster"] = tuple(request.cluster)
         races: list[bytes] = []
 
         def take_footprint(kernel: LoadedKernel, launch: Any) -> None:
@@ -227,12 +225,11 @@ class Runtime:
             self.library.gpuops_note_launch(ctypes.addressof(launch), launch.number, _TextReceiver(races.append))
 
         self._count_launch()
-        grid, block = tuple(request.grid), tuple(request.block)
+        grid, block, cluster = tuple(request.grid), tuple(request.block), tuple(request.cluster)
+        config = LaunchConfig(grid, block, request.shared, cluster if cluster[0] else None, bool(request.cooperative))
         try:
             with footprints.taken_by(take_footprint, exact_reads=bool(request.exact_reads)):
-                module.emulated.launch(
-                    name, grid, block, request.shared, arguments, rehearsal=self.is_rehearsing, **attributes
-                )
+                module.emulated.launch(name, config, arguments, self.is_rehearsing)
         except CheckFailure as failure:
             if request.host_is_registered and "host memory" in failure.detail:
                 raise Unsupported(

@@ -12,6 +12,7 @@ from pytest_gpuops.emulator import Allocation, Argument, Module, jit, launch
 from pytest_gpuops.emulator.allocation import space
 from pytest_gpuops.errors import CheckFailure, Unsupported
 from pytest_gpuops.ptx import stored
+from pytest_gpuops.spec.launch import LaunchConfig
 
 SOURCE = """
 __device__ int counter = 5;
@@ -42,7 +43,9 @@ def module(ptx):
 
 def run(module, name, y, blocks=1, **options):
     allocation = Allocation(y.view("uint8"), initialised=True)
-    module.launch(name, (blocks, 1, 1), ONE, 0, [Argument("y", allocation.address.to_bytes(8, "little"), 4)], **options)
+    module.launch(
+        name, LaunchConfig((blocks, 1, 1), ONE), [Argument("y", allocation.address.to_bytes(8, "little"), 4)], **options
+    )
     return y
 
 
@@ -104,14 +107,14 @@ def test_bad_launches_are_refused(module):
     with pytest.raises(KeyError, match=r"no kernel 'missing'\. It has: halve, chatter"):
         module.translate("missing")
     with pytest.raises(TypeError, match=r"halve takes arguments of \[8\] bytes, but got \[4\]"):
-        module.launch("halve", ONE, ONE, 0, [Argument("y", bytes(4), 0)])
+        module.launch("halve", LaunchConfig(ONE, ONE), [Argument("y", bytes(4), 0)])
     with pytest.raises(ValueError, match=r"blocks of \(1025, 1, 1\)"):
-        module.launch("halve", ONE, (1025, 1, 1), 0, [Argument("y", bytes(8), 4)])
+        module.launch("halve", LaunchConfig(ONE, (1025, 1, 1)), [Argument("y", bytes(8), 4)])
 
 
 def test_a_grid_must_hold_whole_clusters(module):
     with pytest.raises(ValueError, match=r"cannot be cut into clusters of \(2, 1, 1\)"):
-        module.launch("clustered", (3, 1, 1), (1, 1, 1), 0, [Argument("y", bytes(8), 4)])
+        module.launch("clustered", LaunchConfig((3, 1, 1), (1, 1, 1)), [Argument("y", bytes(8), 4)])
 
 
 def test_required_block_size_is_kept(ptx):

@@ -9,6 +9,7 @@ from pytest_gpuops.emulator import Allocation, Argument, Module
 from pytest_gpuops.errors import CheckFailure, CompileError, Unsupported
 from pytest_gpuops.ptx.parser import parse
 from pytest_gpuops.ptx.syntax import TYPES, Address, Immediate
+from pytest_gpuops.spec.launch import LaunchConfig
 
 HEADER = ".version 9.0\n.target sm_90\n.address_size 64\n"
 PTX = (
@@ -88,7 +89,7 @@ SEEDED = settings(derandomize=True, database=None, deadline=None)
 def run(ptx):
     output = Allocation(np.zeros(32, "float32").view("uint8"), initialised=True)
     arguments = [Argument("output", output.address.to_bytes(8, "little"), 4)]
-    Module(ptx).launch("kernel", (1, 1, 1), (32, 1, 1), 0, arguments, rehearsal=True)
+    Module(ptx).launch("kernel", LaunchConfig((1, 1, 1), (32, 1, 1)), arguments, rehearsal=True)
     return output.data.view("float32")
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from ...spec.launch import LaunchConfig
 from ..arguments import Layout
-from ..backend import NO_ATTRIBUTES, Dim3, LaunchAttributes
 from .availability import load_driver
 from .context import Context
 
@@ -21,10 +21,10 @@ _ATTRIBUTE_LIST_OFFSET = 40
 _ATTRIBUTE = struct.Struct("=I4x3I52x")
 
 
-def _packed(attributes: LaunchAttributes) -> bytes:
+def _attributes(config: LaunchConfig) -> bytes:
     names = driver.CUlaunchAttributeID
-    cluster = [(names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, *attributes.cluster)] if attributes.cluster else []
-    cooperative = [(names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1, 0, 0)] if attributes.cooperative else []
+    cluster = [(names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, *config.cluster)] if config.cluster else []
+    cooperative = [(names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1, 0, 0)] if config.cooperative else []
     return b"".join(_ATTRIBUTE.pack(*map(int, each)) for each in cluster + cooperative)
 
 
@@ -46,18 +46,18 @@ class Launcher:
         # Not in a threading.local, which PyTorch's autograd thread loses after every call.
         self._spare = [self._new_scratch()]
 
-    def enqueue(
-        self, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any], attributes: LaunchAttributes = NO_ATTRIBUTES
-    ) -> None:
+    def enqueue(self, config: LaunchConfig, values: Sequence[Any]) -> None:
         __tracebackhide__ = True
+        (x, y, z), (width, height, depth), shared, cluster, cooperative = config
         try:
             data, arguments = scratch = self._spare.pop()
         except IndexError:  # Another thread is launching this kernel.
             data, arguments = scratch = self._new_scratch()
         stream = self._thread.stream  # An op always chooses one, and this is quicker than the property.
-        self._pack(data, 0, *grid, *block, shared, self._context.stream if stream is None else stream, *values)
-        if attributes is not NO_ATTRIBUTES:
-            listed = ctypes.create_string_buffer(_packed(attributes))
+        stream = self._context.stream if stream is None else stream
+        self._pack(data, 0, x, y, z, width, height, depth, shared, stream, *values)
+        if cluster or cooperative:
+            listed = ctypes.create_string_buffer(_attributes(config))
             count = len(listed) // _ATTRIBUTE.size
             _ATTRIBUTE_LIST.pack_into(data, _ATTRIBUTE_LIST_OFFSET, ctypes.addressof(listed), count)
         # The driver refuses a launch while another context is current, or none. That is too rare to ask about first.

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from cuda.bindings import driver
 
 from ...compiler import Binary, CompiledKernel
+from ...spec.launch import LaunchConfig
 from ..arguments import Layout
-from ..backend import NO_ATTRIBUTES, DeviceInfo, Dim3, LaunchAttributes
+from ..backend import DeviceInfo
 from .checks import Checks
 from .context import Context
 from .launcher import Launcher
@@ -83,44 +84,26 @@ class GpuFunction:
         resident = call(driver.cuDeviceGetAttribute, capacity, call(driver.cuCtxGetDevice))
         return float(blocks * math.ceil(threads / 32) * 32 / resident)
 
-    def launch(
-        self,
-        grid: Dim3,
-        block: Dim3,
-        shared: int,
-        values: Sequence[Any],
-        memories: Sequence[Any],
-        attributes: LaunchAttributes = NO_ATTRIBUTES,
-    ) -> None:
+    def launch(self, config: LaunchConfig, values: Sequence[Any], memories: Sequence[Any]) -> None:
         __tracebackhide__ = True
-        if shared > self._shared_allowed:
+        if config.shared > self._shared_allowed:
             self._allow_all_shared()
         if self._checks.are_on:
-            self._launch_checked(grid, block, shared, values, memories, attributes)
-            return
+            return self._launch_checked(config, values, memories)
         for memory in memories:
             memory.shadow = None
         self._context.last_kernel = self._kernel.name
-        self._enqueue(grid, block, shared, values, attributes)
+        self._enqueue(config, values)
 
-    def _launch_checked(
-        self,
-        grid: Dim3,
-        block: Dim3,
-        shared: int,
-        values: Sequence[Any],
-        memories: Sequence[GpuMemory],
-        attributes: LaunchAttributes,
-    ) -> None:
+    def _launch_checked(self, config: LaunchConfig, values: Sequence[Any], memories: Sequence[GpuMemory]) -> None:
         __tracebackhide__ = True
         if self._module.rehearsal.is_probing:
-            self._module.rehearsal.probe(self._kernel, grid, block, shared, values, memories, attributes)
-            return
+            return self._module.rehearsal.probe(self._kernel, config, values, memories)
         variables = {symbol: self._module.variable(symbol) for symbol in self._module.binary.used_variables.values()}
-        if not self._module.rehearsal.run(self._kernel, grid, block, shared, values, memories, variables, attributes):
+        if not self._module.rehearsal.run(self._kernel, config, values, memories, variables):
             self._checks.forget_shadows()
         self._context.last_kernel = self._kernel.name
-        self._enqueue(grid, block, shared, values, attributes)
+        self._enqueue(config, values)
         self._context.wait()
         for memory in memories:
             memory.check_guards(f"The kernel {self._kernel.name}", self._name_of(memory, values))

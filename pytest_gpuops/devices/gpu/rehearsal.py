@@ -13,7 +13,7 @@ from ...compiler import Binary, CompiledKernel
 from ...emulator import launch_hooks
 from ...errors import CheckFailure, Unsupported
 from ...host_bytes import ALIGNMENT, Bytes, aligned_bytes
-from ..backend import Dim3, LaunchAttributes
+from ...spec.launch import LaunchConfig
 from ..emulated import EmulatorLayout
 from ..probing import ProbeMemory
 from ..rehearsing import rehearsing
@@ -23,6 +23,11 @@ from .memory import GpuMemory
 MAX_BYTES = 32 * 2**20
 MAX_THREADS = 2**21
 _POINTER_CANDIDATES = 256
+
+Values = Sequence[Any]
+Memories = Sequence[GpuMemory]
+Variables = Mapping[str, GpuMemory]
+StandIns = dict[range, emulator.Allocation]
 
 
 def stand_in(memory: GpuMemory, *, initialised: bool) -> emulator.Allocation:
@@ -36,22 +41,14 @@ class Rehearsal:
         self._module: emulator.Module | None = None
 
     def run(
-        self,
-        kernel: CompiledKernel,
-        grid: Dim3,
-        block: Dim3,
-        shared: int,
-        values: Sequence[Any],
-        memories: Sequence[GpuMemory],
-        variables: Mapping[str, GpuMemory],
-        attributes: LaunchAttributes,
+        self, kernel: CompiledKernel, config: LaunchConfig, values: Values, memories: Memories, variables: Variables
     ) -> bool:
         """Raise `CheckFailure` if the emulator finds a fault. Where it cannot tell, note why and return False."""
         __tracebackhide__ = True
         with rehearsing(kernel.name):
-            if math.prod(grid) * math.prod(block) > MAX_THREADS or sum(m.nbytes for m in set(memories)) > MAX_BYTES:
+            if math.prod(config.grid + config.block) > MAX_THREADS or sum(m.nbytes for m in set(memories)) > MAX_BYTES:
                 raise Unsupported(f"it has over {MAX_THREADS:,} threads or {MAX_BYTES // 2**20} MB of arguments")
-            self._emulate(kernel, grid, block, shared, values, stand_ins_for(memories), variables, attributes)
+            self._emulate(kernel, config, values, stand_ins_for(memories), variables)
             return True
         return False
 
@@ -59,16 +56,7 @@ class Rehearsal:
     def is_probing(self) -> bool:
         return launch_hooks.probe is not None
 
-    def probe(
-        self,
-        kernel: CompiledKernel,
-        grid: Dim3,
-        block: Dim3,
-        shared: int,
-        values: Sequence[Any],
-        memories: Sequence[GpuMemory | ProbeMemory],
-        attributes: LaunchAttributes,
-    ) -> None:
+    def probe(self, kernel: CompiledKernel, config: LaunchConfig, values: Values, memories: Memories) -> None:
         """A probe of huge sizes leaves the GPU alone. Arrays that are there already count as garbage."""
         __tracebackhide__ = True
         stand_ins = {
@@ -77,18 +65,10 @@ class Rehearsal:
             )
             for memory in memories
         }
-        self._emulate(kernel, grid, block, shared, values, stand_ins, {}, attributes)
+        self._emulate(kernel, config, values, stand_ins, {})
 
     def _emulate(
-        self,
-        kernel: CompiledKernel,
-        grid: Dim3,
-        block: Dim3,
-        shared: int,
-        values: Sequence[Any],
-        stand_ins: dict[range, emulator.Allocation],
-        variables: Mapping[str, GpuMemory],
-        attributes: LaunchAttributes,
+        self, kernel: CompiledKernel, config: LaunchConfig, values: Values, stand_ins: StandIns, variables: Variables
     ) -> None:
         __tracebackhide__ = True
         if not self._ptx:
@@ -105,7 +85,7 @@ class Rehearsal:
         ]
         arguments = layout.arguments(layout.struct.pack(*translated))
         try:
-            self._module.launch(kernel.symbol, grid, block, shared, arguments, rehearsal=True, **attributes._asdict())
+            self._module.launch(kernel.symbol, config, arguments, rehearsal=True)
         except CheckFailure as failure:
             if self.is_probing:
                 raise
@@ -126,7 +106,7 @@ def hold_gpu_pointers(context: Context, contents: Iterable[Bytes]) -> bool:
     return False
 
 
-def stand_ins_for(memories: Sequence[GpuMemory]) -> dict[range, emulator.Allocation]:
+def stand_ins_for(memories: Memories) -> StandIns:
     """Map each span of GPU addresses to emulator memory with the same content."""
     by_span = {range(memory.address, memory.address + memory.nbytes): memory for memory in memories if memory.nbytes}
     spans = sorted(by_span, key=lambda span: span.start)
@@ -139,7 +119,7 @@ def stand_ins_for(memories: Sequence[GpuMemory]) -> dict[range, emulator.Allocat
     return stand_ins
 
 
-def translate(value: Any, stand_ins: dict[range, emulator.Allocation]) -> Any:
+def translate(value: Any, stand_ins: StandIns) -> Any:
     """Replace GPU addresses with the emulator's, in a pointer or in the bytes of a struct."""
     if isinstance(value, bytes):
         words = np.frombuffer(value, np.uint64, len(value) // 8)
@@ -149,7 +129,7 @@ def translate(value: Any, stand_ins: dict[range, emulator.Allocation]) -> Any:
     return _locate(value, stand_ins) or (value and _EMPTY.address + value % ALIGNMENT)
 
 
-def _locate(address: int, stand_ins: dict[range, emulator.Allocation]) -> int | None:
+def _locate(address: int, stand_ins: StandIns) -> int | None:
     inside = [span for span in stand_ins if address in span] or [span for span in stand_ins if address == span.stop]
     return stand_ins[inside[0]].address + address - inside[0].start if inside else None
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import Unsupported
 from ...spec.formats import Array, is_float
-from ..adapter import Function, Pullback, Tensor, no_gpu_message, telling_no_gradient
+from ..adapter import Adapter, Function, Pullback, Tensor, no_gpu_message, telling_no_gradient
 from .operations import changing_each_result
 
 _NO_GRADIENT = (
@@ -40,8 +40,7 @@ def _batched(function: Function) -> Function:
     return middle_of_three
 
 
-class Adapter:
-    has_strides = False
+class FrameworkAdapter(Adapter):
     compiles_each_shape = True
 
     def __init__(self, gpu: int | None) -> None:
@@ -78,9 +77,6 @@ class Adapter:
 
     def download(self, tensor: Tensor) -> Array | None:
         return np.array(tensor) if isinstance(tensor, jax.Array) and not tensor.is_deleted() else None
-
-    def surroundings_intact(self, tensor: Tensor) -> bool:
-        return True
 
     def differentiate(self, function: Function, tensors: Sequence[Tensor]) -> tuple[list[Tensor], Pullback]:
         def of_floats(floats: dict[int, Tensor]) -> tuple[dict[int, Tensor], list[Tensor]]:

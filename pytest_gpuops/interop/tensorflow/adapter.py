@@ -1,15 +1,14 @@
 """Checks functions of TensorFlow tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ...errors import Unsupported
 from ...spec.formats import Array
-from ..adapter import Disconnected, Function, Pullback, Tensor, no_gpu_message, telling_no_gradient
+from ..adapter import Adapter, Disconnected, Function, Pullback, Tensor, no_gpu_message, telling_no_gradient
 from .devices import cuda_ordinals
 from .operations import changing_each_result
 
@@ -20,10 +19,7 @@ def _in_graph(function: Function) -> Function:
     return tf.function(function, autograph=False)  # type: ignore[no-any-return]
 
 
-class Adapter:
-    has_strides = False
-    compiles_each_shape = False
-
+class FrameworkAdapter(Adapter):
     def __init__(self, gpu: int | None) -> None:
         if gpu is not None and gpu not in cuda_ordinals():
             raise Unsupported(no_gpu_message("TensorFlow", gpu))
@@ -43,9 +39,6 @@ class Adapter:
 
     def download(self, tensor: Tensor) -> Array | None:
         return np.array(tf.convert_to_tensor(tensor)) if tf.is_tensor(tensor) else None
-
-    def surroundings_intact(self, tensor: Tensor) -> bool:
-        return True
 
     def differentiate(self, function: Function, tensors: Sequence[Tensor]) -> tuple[list[Tensor], Pullback]:
         floats = {place: x for place, x in enumerate(tensors) if x.dtype.is_floating or x.dtype.is_complex}
@@ -76,6 +69,3 @@ class Adapter:
         return tf.stop_gradient(tensor)
 
     changing_each_result = staticmethod(changing_each_result)
-
-    def accelerated(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return function

@@ -1,7 +1,7 @@
 """Checks functions of PyTorch tensors."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -13,7 +13,17 @@ from ...devices import get_device, poison
 from ...errors import Unsupported
 from ...spec.formats import Array, DType, is_complex, is_float
 from .. import cuda_emulation
-from ..adapter import Disconnected, Function, Garbage, NoGradient, Pullback, Tensor, no_gpu_message, telling_no_gradient
+from ..adapter import (
+    Adapter,
+    Disconnected,
+    Function,
+    Garbage,
+    NoGradient,
+    Pullback,
+    Tensor,
+    no_gpu_message,
+    telling_no_gradient,
+)
 from ..triton.checking import TritonInCheck
 from . import internals
 from .eager import contiguous_strides, numpy_dtype, torch_dtype
@@ -86,9 +96,8 @@ def _is_once_differentiable(targets: Sequence[Tensor]) -> bool:
     return False
 
 
-class Adapter:
+class FrameworkAdapter(Adapter):
     has_strides = True
-    compiles_each_shape = False
     margin_bytes = 1024
 
     def __init__(self, gpu: int | None) -> None:
@@ -230,9 +239,6 @@ class Adapter:
         return tensor.detach()
 
     changing_each_result = staticmethod(changing_each_result)
-
-    def accelerated(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return function
 
 
 def _view(buffer: Array, shape: Sequence[int], steps: Sequence[int], start: int) -> Array:

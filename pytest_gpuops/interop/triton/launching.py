@@ -16,6 +16,7 @@ from ...devices.rehearsing import rehearsing
 from ...emulator.programs import NotFollowed, ProgramFailure, Schedule, scheduled
 from ...errors import Abandoned, CheckFailure, LaunchFailure, Unsupported
 from ...host_bytes import aligned_bytes
+from ...spec.launch import LaunchConfig
 from . import compiling, far_rows
 from .arguments import Parameter, parameters
 from .marking import marked_ptx
@@ -144,13 +145,13 @@ class Launch:
         scratch_bytes = getattr(kernel.metadata, "global_scratch_size", 0) * math.prod(self._grid)
         scratch = _new_scratch(scratch_bytes) if scratch_bytes else _NO_SCRATCH
         arguments += [emulator.Argument("Triton's scratch memory", scratch.address.to_bytes(8, "little"), 1)] * 2
-        block, shared = (32 * kernel.metadata.num_warps, 1, 1), kernel.metadata.shared
+        config = LaunchConfig(self._grid, (32 * kernel.metadata.num_warps, 1, 1), kernel.metadata.shared)
 
         def launch(schedule: Schedule) -> ProgramFailure | None:
             __tracebackhide__ = True
             try:
                 with scheduled(schedule):
-                    module.launch(kernel.name, self._grid, block, shared, arguments, rehearsal=rehearsal)
+                    module.launch(kernel.name, config, arguments, rehearsal)
             except ProgramFailure as failure:
                 return failure
             return None

@@ -12,7 +12,7 @@ import numpy as np
 from ... import run_notes
 from ...devices import Device
 from ...errors import CheckFailure, Unsupported
-from ...interop.adapter import Adapter, Disconnected, FollowsGarbage, NoGradient, Tensor, Transform
+from ...interop.adapter import Adapter, Disconnected, NoGradient, Tensor, Transform
 from ...interop.arrays import as_list
 from ...spec.formats import Array, is_float, is_integer
 from .. import report
@@ -219,7 +219,7 @@ class FrameworkSubject:
                 f"The op returned a value of type {type(tensor).__name__} as {label}. This is a mistake in the test: "
                 "return a tensor of the framework that framework= names, or a tuple of them."
             )
-        if isinstance(self.adapter, FollowsGarbage) and (garbage := self.adapter.garbage_in(tensor)):
+        if garbage := self.adapter.garbage_in(tensor):
             if partly_defined:
                 return Result(values, garbage[0], is_certainly_unwritten=True)
             raise CheckFailure("uninitialised", report.unwritten(label, *garbage))

@@ -7,12 +7,12 @@ from ....devices import get_device
 from ....errors import CheckFailure, LaunchFailure, Unsupported
 from ....spec.formats import Array
 from ...adapter import Garbage, Tensor
-from ..adapter import Adapter
+from ..adapter import FrameworkAdapter
 from ..eager import numpy_dtype
 from . import garbage, verdicts
 
 
-class EmulatedCudaAdapter(Adapter):
+class EmulatedCudaAdapter(FrameworkAdapter):
     # The emulator sees any access past a tensor's storage, and margins would hide those that land in them.
     margin_bytes = 0
 
