@@ -168,7 +168,7 @@ CASES = {
     allowances.rounded_framework_operations: in_torch(
         lambda torch, x: x + (x - x.detach()) * 60.3 - (x - x.detach()) * 60, "float16", gradients=True
     ),
-    allowances.nearby_kinks: simulated(L1_NORM, "wide_halves", n=1000),
+    allowances.nearby_kinks: simulated(L1_NORM, "wide_halves", n=3000),
     allowances.reference_noise: simulated(
         "expm1-with-a-cancelling-reference", "ordinary", n=5, backward=lambda x, g: (g * np.exp(x),)
     ),

@@ -64,7 +64,7 @@ def test_inputs_with_a_transform_or_a_computed_bound(check_op, device, kernels):
 
     options = {"dims": {"rows": (1, 3), "cols": (1, 50)}, "reference": lambda x: 2.0 * x}
     check_op(forward, inputs={"x": tensor("rows cols", "int32", low=0, high="2*cols")}, **options)
-    with pytest.raises(CheckFailure, match="31337"):
+    with pytest.raises(CheckFailure, match=f"expected {2 * 31337}"):
         check_op(forward, inputs={"x": INDICES.map(np.sort)}, **options)
 
 
