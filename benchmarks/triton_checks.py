@@ -45,21 +45,30 @@ def in_new_process(name: str, **variables: str) -> tuple[float, int, int]:
     return figures
 
 
+def measure(name: str) -> tuple[int, int, float, float, float]:
+    """Warm checks are repeated for as long as the interpreter runs, since a shared machine's speed drifts."""
+    with ThreadPoolExecutor(1) as pool:
+        cold, examples, variants = in_new_process(name)
+        interpreted = pool.submit(in_new_process, name, TRITON_INTERPRET="1")
+        warm = [in_new_process(name)[0]]
+        while not interpreted.done():
+            warm.append(in_new_process(name)[0])
+    slow = interpreted.result()[0]
+    return examples, variants, slow, cold / slow, statistics.mean(warm) / slow
+
+
 def main(names: list[str]) -> None:
-    ratios = []
-    print(f"{'op':<15}{'examples':>9}{'variants':>9}{'interpreter':>13}{'cold':>16}{'warm':>16}")
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(max(os.cpu_count() // 2, 1)) as pool:
+    shares = []
+    print(f"{'op':<15}{'examples':>9}{'variants':>9}{'interpreter':>13}{'cold':>8}{'warm':>8}")
+    with tempfile.TemporaryDirectory() as scratch:
         os.environ["GPUOPS_CACHE_DIR"] = scratch
-        interpreted = [pool.submit(in_new_process, name, TRITON_INTERPRET="1") for name in names]
         subprocess.run([sys.executable, "-c", BUILD_THE_RUNTIME], check=True)
-        emulated = [pool.submit(lambda name: (in_new_process(name), in_new_process(name)), name) for name in names]
-        for name, ours, theirs in zip(names, emulated, interpreted, strict=True):
-            ((cold, examples, variants), (warm, _, _)), (slow, _, _) = ours.result(), theirs.result()
-            ratios.append((cold / slow, warm / slow))
-            cells = "".join(f"{f'{seconds:.1f} s = {seconds / slow:.2f}':>16}" for seconds in (cold, warm))
-            print(f"{name:<15}{examples:>9}{variants:>9}{slow:>11.1f} s{cells}", flush=True)
-    cold, warm = map(statistics.median, zip(*ratios, strict=True))
-    print(f"median share of the interpreter's time: cold {cold:.2f}, warm {warm:.2f}")
+        for name in names:
+            examples, variants, slow, cold, warm = measure(name)
+            shares.append((cold, warm))
+            print(f"{name:<15}{examples:>9}{variants:>9}{slow:>11.1f} s{cold:>8.3f}{warm:>8.3f}", flush=True)
+    cold, warm = map(statistics.median, zip(*shares, strict=True))
+    print(f"median share of the interpreter's time: cold {cold:.3f}, warm {warm:.3f}")
 
 
 if __name__ == "__main__":

@@ -191,6 +191,16 @@ class Function:
     branch_tables: dict[str, list[Name]] = field(default_factory=dict)
     attributes: dict[str, list[int]] = field(default_factory=dict)
 
+    @cached_property
+    def calls(self) -> list[Instruction]:
+        return [step for step in self.body if step.opcode == "call"]
+
+    @cached_property
+    def symbols(self) -> list[Variable | Name]:
+        """The variables and other names that the body mentions."""
+        bases = (each.base if isinstance(each, Address) else each for step in self.body for each in step.operands)
+        return list(dict.fromkeys(base for base in bases if isinstance(base, Variable | Name)))
+
 
 @dataclass
 class Unit:

@@ -1,12 +1,10 @@
 """Which functions and variables a kernel uses, and where they are in the address space."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 from ...errors import Unsupported
 from ...ptx.syntax import (
     TYPES,
-    Address,
     Function,
     Group,
     Instruction,
@@ -43,10 +41,6 @@ def _all_variables(unit: Unit) -> list[Variable]:
     return [*unit.variables, *(variable for function in unit.functions.values() for variable in function.variables)]
 
 
-def _symbols(step: Instruction) -> Iterator[Operand | None]:
-    return (operand.base if isinstance(operand, Address) else operand for operand in step.operands)
-
-
 class Linkage:
     def __init__(self, unit: Unit, kernel: Function) -> None:
         self.unit = unit
@@ -58,12 +52,12 @@ class Linkage:
             function = pending.pop()
             if function not in self.callees:
                 self.callees[function] = []
-                for call in (step for step in function.body if step.opcode == "call"):
+                for call in function.calls:
                     for callee in self.candidates(call):
                         self.callees[function].append(callee)
                         self.first_calls.setdefault(callee, (function, call))
                 pending += self.callees[function]
-        used = {symbol for function in self.callees for step in function.body for symbol in _symbols(step)}
+        used = {symbol for function in self.callees for symbol in function.symbols}
         shared = [variable for variable in _all_variables(unit) if variable.space == "shared" and variable in used]
         self.static_arrays = [variable for variable in shared if not variable.extern]
         self.dynamic_arrays = [variable for variable in shared if variable.extern]
@@ -86,7 +80,7 @@ class Linkage:
     @cached_property
     def _addressed(self) -> list[str]:
         moves = [step for function in self.unit.functions.values() for step in function.body if step.opcode == "mov"]
-        symbols = [symbol for step in moves for symbol in _symbols(step)]
+        symbols = [operand for step in moves for operand in step.operands]
         for variable in _all_variables(self.unit):
             symbols += [value.target for value in variable.initial if isinstance(value, Pointer)]
         return list(dict.fromkeys(symbol.text for symbol in symbols if isinstance(symbol, Name)))

@@ -5,9 +5,10 @@ shrinks them afterwards. All of a check's strategies are drawn together, so `st.
 """
 
 import math
+import random
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -128,8 +129,19 @@ def _run(strategy: st.SearchStrategy[Any], test: Callable[[Draw], None], source:
         data: Any = current_build_context().data
         test(Draw(value, encode_failure(data.buffer if hasattr(data, "buffer") else data.choices).decode()))
 
-    with _same_in_every_process():
+    with _same_in_every_process(), _without_a_global_generator():
         source(run)()
+
+
+@contextmanager
+def _without_a_global_generator() -> Iterator[None]:
+    """We always give a seed. To set up its own generator, Hypothesis walks the whole heap: 0.2 s beside PyTorch."""
+    state, name = getattr(hypothesis.core, "threadlocal", None), "_hypothesis_global_random"
+    with ExitStack() as stack:
+        if getattr(state, name, False) is None:
+            stack.callback(setattr, state, name, None)
+            setattr(state, name, random.Random(0))
+        yield
 
 
 def _same_in_every_process() -> AbstractContextManager[object]:
