@@ -1,6 +1,7 @@
 """`check_op(framework=...)` on functions that were made without `Op`, and on ops."""
 
 import sys
+from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
@@ -84,6 +85,21 @@ def test_an_input_that_gets_no_gradient_fails(failure, torch):
     inputs = dict.fromkeys("ab", INPUTS["x"])
     message = failure(lambda a, b: a * b.detach(), "torch", lambda a, b: a * b, inputs)
     assert message.startswith("[gradient] the gradient of b")
+
+
+@pytest.mark.parametrize("stops_the_target", [True, False])
+def test_a_target_whose_gradient_is_stopped_allows_either_slope_at_a_tie(check_op, torch, stops_the_target):
+    """If the target does get a gradient, the two must cancel at a tie."""
+
+    def target(q):
+        return q.detach() if stops_the_target else q
+
+    def distance(p, q):
+        return torch.where(p > q, p, -p) + torch.where(p >= q, -target(q), target(q)) + (p == q) * 2 * q.detach()
+
+    inputs = dict.fromkeys("pq", tensor("3 5", low=0, high=1))
+    with nullcontext() if stops_the_target else pytest.raises(CheckFailure, match="where values are tied"):
+        check_op(distance, lambda p, q: (p - target(q)).abs(), inputs=inputs, framework="torch")
 
 
 def test_with_no_gradient_at_all_the_summary_says_so(check_op, framework, make_double):

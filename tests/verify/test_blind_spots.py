@@ -183,3 +183,20 @@ def test_a_long_selection_gets_no_room_for_a_sum(check_op, select):
     check_op(lambda x: select(x.numpy()), select, **options)
     with pytest.raises(CheckFailure, match="wrong"):
         check_op(lambda x: select(x.numpy() * (x.numpy() <= (1 if x.size > 9 else 9))), select, **options)
+
+
+def test_a_long_sum_that_underflows_on_wild_inputs_is_not_taken_for_a_selection(check):
+    """The Jensen-Shannon divergence of equal rows is zero, and a formula that cancels leaves a rounding."""
+
+    def reference(a, b):
+        p, q = special.softmax(a, -1), special.softmax(b, -1)
+        return (p * np.log(2 * p / (p + q)) + q * np.log(2 * q / (p + q))).sum()
+
+    def by_entropies(a, b):
+        p, q = special.softmax(a, -1), special.softmax(b, -1)
+        return (p * special.log_softmax(a, -1) + q * special.log_softmax(b, -1) - (p + q) * np.log((p + q) / 2)).sum()
+
+    inputs = dict.fromkeys("ab", tensor("2 n", low=-3, high=3))
+    check(by_entropies, reference=reference, inputs=inputs, n={129, 200, 333})
+    with pytest.raises(CheckFailure, match=r"\[value\]"):
+        check(lambda a, b: by_entropies(a, b) * np.float32(1.01), reference=reference, inputs=inputs, n={129, 200, 333})

@@ -86,9 +86,8 @@ class Profile:
         for _ in range(2 if any(self.is_float) else _TRIALS_OF_INDICES):
             if not (point and outputs and (after := self.oracle.at({name: bent(x) for name, x in point.items()}))):
                 return False
-            if any(
-                (distance(bent(old), new) > _SAME * np.abs(new)).any() for old, new in zip(outputs, after, strict=True)
-            ):
+            pairs = zip(outputs, after, strict=True)
+            if any((distance(bent(old), new) > _SAME * finite_magnitudes(new)).any() for old, new in pairs):
                 return False
             seen.append(outputs)
             outputs = self.oracle.at(point := self.oracle.ordinary(rng))
