@@ -102,6 +102,15 @@ def test_a_target_whose_gradient_is_stopped_allows_either_slope_at_a_tie(check_o
         check_op(distance, lambda p, q: (p - target(q)).abs(), inputs=inputs, framework="torch")
 
 
+def test_gradients_that_are_partly_stopped_allow_either_slope_at_a_tie(check_op, torch):
+    def commitment_loss(size):
+        return lambda p, q: size(p - q.detach()) + size(p.detach() - q) / 4
+
+    inputs = dict.fromkeys("pq", tensor("3 5", low=0, high=1))
+    op, reference = commitment_loss(lambda x: torch.where(x > 0, x, -x)), commitment_loss(torch.abs)
+    check_op(op, reference, inputs=inputs, framework="torch")
+
+
 def test_with_no_gradient_at_all_the_summary_says_so(check_op, framework, make_double):
     check_op(make_double(dims={"n": 3}), framework=framework.name)
     assert "an op has no gradient in its framework, so only its values were checked" in run_notes.drain()["notes"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...spec.formats import SINGLE, Array, finite_magnitudes, float_format, is_float, peak, total
+from ...spec.formats import SINGLE, Array, finite_magnitudes, float_format, is_float, norm, peak, total
 from ..error_model import noise
 from ..error_model.profile import Profile
 from ..error_model.terms import FAST_MATH_ERROR
@@ -22,6 +22,8 @@ _DIFFERENCE_ROUNDOFF = 2.0**-38
 # A backward pass adds no more than this many equal summands one after another.
 _MOST_EQUAL_SUMMANDS = 2**14
 _DRAWS = 4
+# Two slopes that differ by this share are not the same slope, measured in two ways.
+_DISAGREEMENT = 2.0**-8
 # An intermediate that underflowed may be scaled up by this much.
 _LARGEST_FACTOR = 2.0**24
 _LARGEST_AMPLIFICATION = 2.0**12
@@ -135,6 +137,22 @@ class Backward:
                 for name, error in errors.items():
                     errors[name] = np.maximum(error, finite_magnitudes(rounded[name] - self.exact[name]))
         return errors
+
+    def is_stopped(self, name: str) -> bool:
+        """Does the reference stop this input's gradient, or a part of it, as `detach()` does for a loss's target?
+
+        Then its autodiff and its finite differences disagree, even on ordinary values.
+        """
+        rng = noise.stream(self.oracle.example.seed, "is_stopped")
+        point = {**self.oracle.point, **self.oracle.ordinary(rng)}
+        if not (exact := self.oracle.vjp(point, self.wide_cotangents)):
+            return False
+        for _ in range(_DRAWS):
+            move = self.differences.step * finite_magnitudes(point[name]) * noise.independent(point[name].shape, rng)
+            shares, slope = exact[name] * move, self.slope({name: move}, at=point)
+            if abs(total(shares) - slope.value) > slope.slack + _DISAGREEMENT * norm(shares):
+                return True
+        return False
 
     def slope(self, direction: Direction, *, at: Point | None = None, times: float = 1) -> Slope:
         return self.differences.slope(direction, self.weights, at=at, times=times)

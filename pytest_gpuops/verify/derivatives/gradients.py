@@ -8,18 +8,7 @@ import numpy as np
 
 from ... import run_notes
 from ...errors import CheckFailure
-from ...spec.formats import (
-    SINGLE,
-    Array,
-    distance,
-    finite_magnitudes,
-    is_all_finite,
-    is_float,
-    is_float8,
-    median,
-    norm,
-    peak,
-)
+from ...spec.formats import SINGLE, Array, finite_magnitudes, is_all_finite, is_float, is_float8, median, norm, peak
 from .. import report
 from ..audit import Audit
 from ..error_model import noise
@@ -109,8 +98,7 @@ class GradientCheck:
             self._gradients(self.cotangents)
             return
         if (mask := self._check_pass(self._not_finite, self._find_fault).mask).any() and at_kinks:
-            if tied := self._followed_by_the_reference(self._differentiable):
-                self._check_pass(self._not_finite, partial(self._find_fault_at_ties, tied), tied)
+            self._check_pass(self._not_finite, self._find_fault_at_ties, tied=self._differentiable)
             self._check_at_kinks(mask)
         if self._not_finite.any() and (overflowed := self._overflowed_in_storage()).any():
             self._check_pass(~overflowed, self._find_fault_past_overflow)
@@ -122,18 +110,6 @@ class GradientCheck:
             if peak(magnitudes) > SINGLE.huge or ((magnitudes > 0) & (magnitudes < 1 / SINGLE.huge)).any():
                 return False
         return self._differences.centre.size > 0 and bool(self._oracle.point)
-
-    def _followed_by_the_reference(self, names: Sequence[str]) -> list[str]:
-        """Leave out an input whose gradient the reference stops, as a loss's target: it has an effect, but no slope."""
-        rng = noise.stream(self._oracle.example.seed, "stopped gradients")
-        point = {**self._oracle.point, **self._oracle.ordinary(rng)}
-        exact = self._oracle.vjp(point, [c.astype(np.float64) if is_float(c.dtype) else None for c in self.cotangents])
-
-        def has_effect(name: str) -> bool:
-            moved = {**point, name: point[name] + self._differences.dense(name, rng)}
-            return bool(distance(*map(self._differences.outputs_at, (point, moved))).any())
-
-        return [name for name in names if exact is None or exact[name].any() or not has_effect(name)]
 
     def _overflowed_in_storage(self) -> Array:
         """The outputs that were too large for float16, though not for the kernel's arithmetic."""
@@ -222,9 +198,18 @@ class GradientCheck:
             self._audit.mark_judged(backward.cotangents)
         return None
 
-    def _find_fault_at_ties(self, tied: Collection[str], backward: Backward) -> CheckFailure | None:
-        probe = Probe(self._differences.keeping_ties(tied), keeps_ties=True)
-        return self._find_non_finite(backward) or self._find_mismatch(backward, [read(backward, probe)])
+    def _find_fault_at_ties(self, backward: Backward) -> CheckFailure | None:
+        def find_mismatch(names: Collection[str]) -> CheckFailure | None:
+            probe = Probe(self._differences.keeping_ties(names), keeps_ties=True)
+            return self._find_mismatch(backward, [read(backward, probe)])
+
+        if failure := self._find_non_finite(backward):
+            return failure
+        if (failure := find_mismatch(backward.got)) and any(map(backward.is_stopped, backward.got)):
+            # A stopped gradient has no share of the cotangent, so what is tied with such an input must stay.
+            others = [name for name in backward.got if not backward.is_stopped(name)]
+            return find_mismatch(others) if others else None
+        return failure
 
     def _find_fault_past_overflow(self, backward: Backward) -> CheckFailure | None:
         """A backward pass that starts from the stored infinity gets only zeros, infinities and NaN from it."""
