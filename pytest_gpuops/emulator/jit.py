@@ -13,6 +13,10 @@ from llvmlite import binding
 
 from ..cache import cached
 
+# Past this many characters, as of a large unrolled tile, LLVM's usual effort takes several seconds. Its least effort
+# compiles eight times as fast, into code of half the speed.
+_HUGE_IR = 2**22
+
 _library_numbers = itertools.count()
 
 
@@ -66,9 +70,10 @@ def _without_collector(build: Callable[[], bytes]) -> bytes:
 
 def machine_code(module: Any, *, optimise: bool) -> bytes:
     """NVRTC has optimised already. `optimise` only tidies the runtime, whose registers are in stack slots."""
-    machine = _target_machine(2 if optimise else 1)
-    module.triple, module.data_layout = _host()[0], str(machine.target_data)
-    parsed = binding.parse_assembly(str(module), binding.create_context())
+    module.triple, module.data_layout = _host()[0], str(_target_machine(0).target_data)
+    text = str(module)
+    machine = _target_machine(2 if optimise else 1 if len(text) < _HUGE_IR else 0)
+    parsed = binding.parse_assembly(text, binding.create_context())
     parsed.verify()
     if optimise:
         passes = binding.create_new_module_pass_manager()
