@@ -18,6 +18,16 @@ from pathlib import Path
 
 CASES = Path(__file__).parent.parent / "tests" / "interop" / "triton" / "test_cases.py"
 OPS = ("vector_add", "softmax", "cross_entropy", "attention", "layer_norm", "matmul")
+# What a process would otherwise import during its first check.
+LATE_IMPORTS = (
+    "numpy.ma",
+    "pytest_gpuops.devices.emulated",
+    "pytest_gpuops.interop.torch.adapter",
+    "pytest_gpuops.interop.triton.checking",
+    "pytest_gpuops.interop.triton.replacements",
+    "torch.fx.experimental.symbolic_shapes",
+    "triton.experimental.gluon",
+)
 BUILD_THE_RUNTIME = "from pytest_gpuops.emulator.runtime.loader import runtime; runtime()"
 
 
@@ -31,7 +41,8 @@ def time_check(name: str) -> None:
 
     cases = runpy.run_path(str(CASES))
     module = cases["load"](name)
-    import_module("torch.fx.experimental.symbolic_shapes")  # PyTorch imports it, and SymPy, in its first backward pass.
+    for late in LATE_IMPORTS:
+        import_module(late)
     start = cpu_seconds()
     report = check(module.op, module.reference, framework="torch", seed=0, **cases["DOMAINS"][name])
     print(json.dumps([cpu_seconds() - start, report.examples, cases["variants_compiled"](module)]))

@@ -30,6 +30,7 @@ class Passed(NamedTuple):
     form: StandardForm
     values: ValueCheck
     audit: Audit
+    outputs: Sequence[Array]
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Judge:
             raise
         return None
 
-    def _check(self, example: Example, passed: Passed | None = None) -> Passed | None:
+    def _check(self, example: Example, passed: Passed | None = None, *, only_backward: bool = False) -> Passed | None:
         """Return None if the example had to be left out."""
         __tracebackhide__ = True
         form = passed.form if passed else StandardForm(self.outputs, example)
@@ -79,7 +80,10 @@ class Judge:
         # Outputs that agree in the standard form may still differ from call to call.
         known = passed.audit if passed and not self.outputs else None
         audit = Audit(InPairs(subject, oracle.is_complex), example, judge_values, known)
-        outputs = [result.values for result in audit.forward(repeatable=self.repeatable)]
+        if only_backward and passed and known:
+            outputs = passed.outputs
+        else:
+            outputs = [result.values for result in audit.forward(repeatable=self.repeatable)]
         if self.outputs:
             audit.confirm_forward()  # For the same reason, a backward call's outputs cannot stand in for a repeat.
         if self.derivatives.gradients and self.subject.has_gradient is not False:
@@ -87,7 +91,7 @@ class Judge:
         audit.confirm_the_rest()
         if self.derivatives.has_higher and isinstance(self.subject, HasHigherDerivatives):
             self._check_higher(self.subject, oracle, outputs, judge_values)
-        return Passed(form, values, audit)
+        return Passed(form, values, audit, outputs)
 
     def _oracle(self, example: Example, form: StandardForm) -> Oracle | None:
         __tracebackhide__ = True

@@ -27,6 +27,8 @@ class Variant:
     """Above 1, only every so-manyth of the small examples is tried, or of the large ones if there are no others."""
     without_gradient: Sequence[str] = ()
     """Float inputs whose gradient is not asked for."""
+    only_backward: bool = False
+    """It differs from the plain call only in the backward pass, which makes a forward call of its own."""
 
 
 @dataclass
@@ -44,12 +46,14 @@ class VariantJudge(Judge):
     """Further checks of an example, which raise `CheckFailure`."""
     _progress: _Progress = field(default_factory=_Progress)
 
-    def _check(self, example: Example, passed: Passed | None = None) -> Passed | None:
+    def _check(self, example: Example, passed: Passed | None = None, *, only_backward: bool = False) -> Passed | None:
         __tracebackhide__ = True
-        passed = super()._check(example, passed)
+        passed = super()._check(example, passed, only_backward=only_backward)
         for claim in self.claims:
             claim(example)
         for variant in self._due(example):
+            if variant.only_backward and not variant.subject.has_gradient:
+                continue
             repeatable = self.repeatable and variant.period == 1
             constants = [*self.constants, *variant.without_gradient]
             judge = Judge(
@@ -63,7 +67,7 @@ class VariantJudge(Judge):
                 outputs=self.outputs,
             )
             try:
-                judge._check(example, passed)
+                judge._check(example, passed, only_backward=variant.only_backward)
             except Abandoned:
                 continue
             except Refused as refusal:

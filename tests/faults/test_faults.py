@@ -56,6 +56,6 @@ def test_faulty_kernel_fails(check, folder):
         check("bad.cu")
     kind = CASES[folder]["KIND"]
     # A hard fault can show in several ways: a wrong order of atomics as a wrong value, or as two different ones.
-    assert failure.value.kind == REPORTED_AS.get(kind, kind) or folder.parent == HARD
+    assert failure.value.kind == REPORTED_AS.get(kind, kind) or folder.parent.name == HARD.name
     if kind in HAS_SOURCE_LINE:
         assert re.search(r"bad\.cu:\d+", str(failure.value))

@@ -79,7 +79,8 @@ class FewCompilations(Stage):
         def classes(each: Recipe) -> list[object]:
             return [each.dtype_index, *((size == 1, size % 16 == 0) for size in each.counts.values())]
 
-        alike = [model for model in self._passed if model.choices and classes(model) == classes(recipe)]
+        wanted = classes(recipe)
+        alike = [model for model in self._passed if model.choices and classes(model) == wanted]
         return replace(recipe, choices=alike[int(self.rng.integers(len(alike)))].choices) if alike else None
 
     def _moved(self, recipe: Recipe) -> Recipe | None:

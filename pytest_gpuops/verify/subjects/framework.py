@@ -74,7 +74,8 @@ class FrameworkSubject:
             variants.append(Variant("Called eagerly", replace(self, transform=lambda plain: plain), _EAGER_PERIOD))
         if self.adapter.has_strides:
             variants.append(Variant("With strided inputs", replace(self, strided=["inputs"]), 3))
-            variants.append(Variant("With strided cotangents", replace(self, strided=[COTANGENTS]), 4))
+            strided = replace(self, strided=[COTANGENTS])
+            variants.append(Variant("With strided cotangents", strided, 4, only_backward=self.backward is None))
         return variants
 
     def run(self, example: Example) -> list[Result]:
