@@ -73,6 +73,23 @@ def nearest_of_permuted_points():
     return [variant.judge("float32").failure(example)]
 
 
+def mean_under_a_dominant_logit():
+    """The row's sum drops each small summand, so the largest probability comes out as exactly 1."""
+    values = np.where(np.arange(1000) == 0, 9, 1).astype("float32")
+
+    def softmax(x):
+        powers = np.exp(x - x.max(-1, keepdims=True))
+        return powers / sequential(powers)[:, None]
+
+    def backward(x, g):
+        p = softmax(x)
+        return (g[:, None] * p * (values - sequential(p * values)[:, None]),)
+
+    variant = op(lambda x: sequential(softmax(x) * values), rows(20), backward, autodiff=backward)
+    example = variant.domain("float32").explicit({"x": [np.where(values == 9, 17.3, 0)]}, seed=0)
+    return [variant.judge("float32").failure(example)]
+
+
 def cosine_loss(a, b):
     return 1 - strided(a * b) / np.sqrt(sequential(a * a) * sequential(b * b))
 
@@ -168,6 +185,7 @@ CASES = {
     allowances.rounded_framework_operations: in_torch(
         lambda torch, x: x + (x - x.detach()) * 60.3 - (x - x.detach()) * 60, "float16", gradients=True
     ),
+    allowances.saturated_softmax: mean_under_a_dominant_logit,
     allowances.nearby_kinks: simulated(L1_NORM, "wide_halves", n=3000),
     allowances.reference_noise: simulated(
         "expm1-with-a-cancelling-reference", "ordinary", n=5, backward=lambda x, g: (g * np.exp(x),)

@@ -25,6 +25,10 @@ _DRAWS = 4
 _BIAS = 1.5
 # Behind a gradient of exactly zero, intermediates may be this many times the cotangent.
 _HIDDEN_SIZE = 2**6
+# An op is saturated if its slope is this many times steeper at one of these multiples of its inputs.
+_SATURATED, _UNSATURATING_SCALES = 16, (1 / 2, 1 / 4)
+# A softmax's slope is p (1 - p) times the terms that cancel: a quarter at most, about an eighth at the better scale.
+_TERMS_OVER_SLOPE = 8
 # An op that magnifies rounding errors by more than this cancels inside.
 _UNSTABLE = 4
 # Multiples of the step of finite differences: one that reaches nearby kinks, and one that shows the reference's noise.
@@ -158,6 +162,19 @@ def saturation(backward: Backward, reading: Reading, rng: Generator) -> float:
     return (backward.sum_error + ROUNDINGS * backward.roundoff * math.sqrt(backward.amplification) + saved) * largest
 
 
+def saturated_softmax(backward: Backward, reading: Reading, rng: Generator) -> float:
+    """A loss of a softmax that one logit dominates: `p * (g - sum(p * g))` leaves only the error of the row's sum.
+
+    That error is relative to the terms that cancelled. They show in the slope at smaller inputs, where none dominates.
+    """
+    direction, point, largest = reading.probe.direction, backward.oracle.point, 0.0
+    for scale in _UNSATURATING_SCALES if backward.op.summands > 1 else ():
+        terms = backward.slope(direction, at={name: scale * point[name] for name in direction}, times=scale).terms
+        largest = max(largest, combined(finite_magnitudes(terms)))
+    is_saturated = largest > _SATURATED * combined(reading.slope.terms)
+    return is_saturated * backward.sum_error * _TERMS_OVER_SLOPE * largest
+
+
 def hidden_cancellation(backward: Backward, reading: Reading, rng: Generator) -> float:
     """A gradient that is exactly zero, as for a shift before a softmax. The kernel sums it, and is left with noise."""
     if reading.slope.terms.any():
@@ -237,6 +254,7 @@ ROUNDING: tuple[Allowance, ...] = (
     computed_positions,
     one_element_normalised,
     rounded_framework_operations,
+    saturated_softmax,
 )
 # The errors of our own measurement, which count beside rtol= and atol= too.
 MEASUREMENT: tuple[Allowance, ...] = (nearby_kinks, reference_noise)
