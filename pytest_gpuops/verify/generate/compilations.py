@@ -1,5 +1,6 @@
 """Bounds how often a check compiles a Triton kernel, by moving examples to sizes that it has compiled for."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +20,10 @@ _EXAMPLES_FOR_ANOTHER_VARIANT = 100  # so that a longer hunt compiles more
 _VARIANTS_FOR_LATER_STAGES = 2  # of each kernel, for the sizes that its own comparisons suggest
 
 
+def _classes(recipe: Recipe) -> tuple[object, ...]:
+    return recipe.dtype_index, *((size == 1, size % 16 == 0) for size in recipe.counts.values())
+
+
 class FewCompilations(Stage):
     """interop/triton/budget.py abandons an example that needs a dull variant. Its values are then tried elsewhere."""
 
@@ -29,7 +34,10 @@ class FewCompilations(Stage):
         self._required: Recipe | None = None
         self._is_substituting = False
         self._extremes: set[tuple[str, int]] = set()
-        self._passed: list[Recipe] = []
+        self._passed = 0
+        # Of the recipes that passed: the first of each shape, and those that chose a config, by their `_classes`.
+        self._models: dict[tuple[object, ...], Recipe] = {}
+        self._with_choices: dict[tuple[object, ...], list[Recipe]] = defaultdict(list)
         self._abandoned: list[Recipe] = []
 
     def adjust(self, recipe: Recipe) -> Recipe:
@@ -54,7 +62,10 @@ class FewCompilations(Stage):
             raise
         if recipe:
             choices = running_example.choices_made()
-            self._passed.append(recipe if choices == recipe.choices else replace(recipe, choices=choices))
+            model = recipe if choices == recipe.choices else replace(recipe, choices=choices)
+            self._passed += 1
+            self._models.setdefault((model.dtype_index, *model.counts.items()), model)
+            self._with_choices[_classes(model)] += [model] if choices else []
 
     def _is_required(self, recipe: Recipe) -> bool:
         """The search adds recipes that name their choices, to cover each autotune config."""
@@ -67,25 +78,20 @@ class FewCompilations(Stage):
         self._required, self._is_substituting = None, True
         for recipe in list(self._abandoned):
             for substitute in filter(None, (self._with_other_choices(recipe), self._moved(recipe))):
-                passed = len(self._passed)
+                passed = self._passed
                 yield substitute
-                if len(self._passed) > passed:
+                if self._passed > passed:
                     break
         self._budget.allow_more(_VARIANTS_FOR_LATER_STAGES)
 
     def _with_other_choices(self, recipe: Recipe) -> Recipe | None:
         """Another autotune config may have been compiled for sizes like these."""
-
-        def classes(each: Recipe) -> list[object]:
-            return [each.dtype_index, *((size == 1, size % 16 == 0) for size in each.counts.values())]
-
-        wanted = classes(recipe)
-        alike = [model for model in self._passed if model.choices and classes(model) == wanted]
+        alike = self._with_choices[_classes(recipe)]
         return replace(recipe, choices=alike[int(self.rng.integers(len(alike)))].choices) if alike else None
 
     def _moved(self, recipe: Recipe) -> Recipe | None:
         # What the kernel may be specialised on, besides the sizes, comes from the model too.
-        model = nearest_shape(recipe, self._passed)
+        model = nearest_shape(recipe, list(self._models.values()))
         return model and replace(model, styles=recipe.styles, twins=recipe.twins, twice=False)
 
     def finish(self) -> None:
