@@ -114,7 +114,9 @@ def test_kernel_that_tests_alignment_gets_offset_inputs(check_sum):
 
 
 @pytest.mark.parametrize("divisor", [12, 17])
-def test_alignment_test_by_a_division_gets_offset_inputs(check_sum, divisor):
+def test_alignment_test_by_a_division_gets_offset_inputs(device, check_sum, divisor):
+    if not device.info.emulated:
+        pytest.skip("the card's addresses have other remainders than the rehearsal's, so the fault could end its use")
     with pytest.raises(CheckFailure) as failure:
         check_sum(f"add_pairs_if_divisible<{divisor}>")
     assert failure.value.kind == "misaligned"

@@ -150,6 +150,30 @@ def test_a_variable_that_the_op_fills_is_not_taken_for_state(failure, kernel, lo
     assert "earlier" not in str(found)
 
 
+@pytest.mark.parametrize("calls_left", range(4))
+def test_a_gpu_that_is_lost_while_shrinking_does_not_hide_the_failure(emulator, monkeypatch, calls_left):
+    kernels, late_calls = emulator.load_kernels(source=SOURCE), []
+    write = kernels.write_variable
+
+    def write_unless_lost(name, value):
+        assert not emulator.lost
+        write(name, value)
+
+    def forward(x):
+        y = emulator.empty(x.shape)
+        kernels["scaled"].launch(1, 1, x, y, x.size)
+        late_calls.extend([x.size] if late_calls or x.size > 40 else [])
+        if len(late_calls) > calls_left:
+            monkeypatch.setattr(emulator.backend, "lost", True)
+            raise CheckFailure("misaligned", "The GPU has stopped.")
+        return y
+
+    write("factor", np.float32(1))
+    monkeypatch.setattr(kernels, "write_variable", write_unless_lost)
+    with pytest.raises(CheckFailure):
+        CheckOp(emulator, Session)(forward, lambda x: x, inputs=X, dims={"n": (1, 100)})
+
+
 def test_a_failure_that_never_comes_again_says_so(failure):
     calls = itertools.count()
     assert "not repeatable" in str(failure(lambda x: x.numpy() + (next(calls) == 5)))

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
 
 from ...errors import Abandoned, CheckFailure
 from ...running_example import Record, Variable, recording
@@ -65,15 +67,13 @@ class Runner:
 
     def reset(self) -> None:
         """Put the kernels' variables back as the check first found them."""
-        for variable in self._variables.values():
-            variable.write(variable.initial)
+        self._write([(variable, variable.initial) for variable in self._variables.values()])
 
     def snapshot(self) -> Callable[[], None]:
         """A function that puts the kernels' variables back as they are now."""
-        values = [(variable, variable.read()) for variable in self._variables.values()]
+        return partial(self._write, [(variable, variable.read()) for variable in self._variables.values()])
 
-        def restore() -> None:
-            for variable, value in values:
-                variable.write(value)
-
-        return restore
+    def _write(self, values: Sequence[tuple[Variable, Any]]) -> None:
+        """Nothing can be written once a fault has ended the use of the GPU, and an error here would hide that fault."""
+        for variable, value in () if self.lost else values:
+            variable.write(value)
