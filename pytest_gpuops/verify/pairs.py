@@ -25,7 +25,7 @@ def as_complex(pairs: Array) -> Array:
 
 
 def is_complex_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "c"
+    return isinstance(value, np.ndarray) and is_complex(value.dtype)
 
 
 def in_pairs(example: Example) -> Example:

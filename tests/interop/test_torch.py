@@ -209,6 +209,14 @@ def test_second_order_is_refused(torch, randn, grow):
         torch.func.grad(lambda x: torch.func.grad(lambda x: foo(x, x))(x).sum())(a)
 
 
+def test_a_shortcut_that_was_pushed_out_comes_back(torch, randn, monkeypatch):
+    first = randn(101)
+    for x in (first, *map(randn, range(102, 120)), first):
+        custom_relu(x)
+    monkeypatch.delattr("pytest_gpuops.interop.torch.binding.call")
+    assert torch.equal(custom_relu(first), first.relu())
+
+
 def test_forward_mode_is_refused(torch, randn):
     from torch.autograd import forward_ad
 

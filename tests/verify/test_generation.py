@@ -169,3 +169,11 @@ def test_a_strategy_that_gives_nothing_is_refused():
 @pytest.mark.parametrize(("shape", "top"), [("...", 2**20 + 7), ("... 4", 2**20 + 7), ("... d", 4096)])
 def test_any_rank_beside_a_named_axis_counts_as_one_more_axis(shape, top):
     assert Planner(Domain({"x": tensor(shape), "table": tensor("k")}, None, (0, 4)), 2**25).tops["..."] == top
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_of_every_size_of_epsilon_come_on_every_seed(seed):
+    made = examples({"x": tensor("rows cols", low=-20, high=20)}, {"rows": (1, 8), "cols": (1, 1024)}, seed=seed)
+    spreads = np.concatenate([np.abs(example.arguments["x"]).max(axis=1) for example in made])
+    for power in range(-8, -2):
+        assert ((spreads > 10.0 ** (power - 1)) & (spreads < 10.0 ** (power + 0.5))).any(), power

@@ -55,10 +55,14 @@ def call(definition: Definition, arrays: tuple[Any, ...], static: tuple[Static, 
 def _offer_shortcut(eager: Eager, tensors: Sequence[Tensor]) -> None:
     """Let later calls on tensors just like these skip the questions of `call`, which take longer than a launch."""
     definition, requires_grad = eager.definition, any_requires_grad(*tensors)
-    if requires_grad in eager.shortcuts_offered or not all(map(is_dense, tensors)):
-        return
-    eager.shortcuts_offered.add(requires_grad)
-    infer, count = eager.on_dense(definition.inference), len(definition.schema.outputs)
+    if requires_grad not in eager.shortcuts and all(map(is_dense, tensors)):
+        eager.shortcuts[requires_grad] = _shortcut(eager, tensors, requires_grad)
+    if (shortcut := eager.shortcuts.get(requires_grad)) and shortcut not in definition.shortcuts:
+        definition.shortcuts = (shortcut, *definition.shortcuts[: _SHORTCUTS_KEPT - 1])
+
+
+def _shortcut(eager: Eager, tensors: Sequence[Tensor], requires_grad: bool) -> Shortcut | None:
+    infer, count = eager.on_dense(eager.definition.inference), len(eager.definition.schema.outputs)
     node = _eager_node(eager) if requires_grad else None
 
     def run(arrays: tuple[Tensor, ...]) -> Sequence[Tensor] | None:
@@ -67,8 +71,8 @@ def _offer_shortcut(eager: Eager, tensors: Sequence[Tensor]) -> None:
             return None
         return _apply_eagerly(node, *arrays)[:count] if node and torch.is_grad_enabled() else infer(arrays)
 
-    if applies := likeness_test(tensors):
-        definition.shortcuts = ((applies, run), *definition.shortcuts[: _SHORTCUTS_KEPT - 1])
+    applies = likeness_test(tensors)
+    return (applies, run) if applies else None
 
 
 def _is_watched() -> bool:

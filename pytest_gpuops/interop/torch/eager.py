@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...op.definition import Definition, Stage
+from ...op.definition import Definition, Shortcut, Stage
 from ...op.plan import CALLS_KEPT, Job, Plan
 from ...op.runners import HOST, runner_at
 from ...op.schema import DType, Spec, Static
@@ -61,7 +61,8 @@ class Eager:
         self._plan = call.plan(definition)
         self._device = device
         self._gpu = device.index if device.type == "cuda" else HOST
-        self.shortcuts_offered: set[bool] = set()
+        self.shortcuts: dict[bool, Shortcut | None] = {}
+        """By whether an input requires its gradient."""
         self._prepared: dict[Stage, Callable[[Sequence[Tensor]], list[Tensor]]] = {}
 
     def run(self, stage: Stage, reads: Sequence[Tensor]) -> list[Tensor]:

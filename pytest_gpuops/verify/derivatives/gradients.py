@@ -205,11 +205,13 @@ class GradientCheck:
 
         if failure := self._find_non_finite(backward):
             return failure
-        if (failure := find_mismatch(backward.got)) and any(map(backward.is_stopped, backward.got)):
-            # A stopped gradient has no share of the cotangent, so what is tied with such an input must stay.
-            others = [name for name in backward.got if not backward.is_stopped(name)]
-            return find_mismatch(others) if others else None
-        return failure
+        if not (failure := find_mismatch(backward.got)):
+            return None
+        # A stopped gradient has no share of the cotangent, so what is tied with such an input must stay.
+        others = [name for name in backward.got if not backward.is_stopped(name)]
+        if len(others) == len(backward.got):
+            return failure
+        return find_mismatch(others) if others else None
 
     def _find_fault_past_overflow(self, backward: Backward) -> CheckFailure | None:
         """A backward pass that starts from the stored infinity gets only zeros, infinities and NaN from it."""

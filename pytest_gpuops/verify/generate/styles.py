@@ -86,6 +86,11 @@ def _unlike_rows(f: Floats) -> Array:
     return np.asarray(f.uniform(f.row_shape) * (1 - scales) + f.uniform() * scales)
 
 
+def _growing_rows(f: Floats) -> Array:
+    scales = np.logspace(-9, -3, math.prod(f.row_shape)).reshape(f.row_shape)
+    return f.around_origin(f.rng.standard_normal(f.shape) * f.unit * scales)
+
+
 def _masked(f: Floats) -> Array:
     length = f.shape[-1] if f.shape else 1
     ends = _put(f.rng.integers(length + 1, size=f.row_shape), 0, length)
@@ -134,6 +139,8 @@ STYLES: dict[str, Style] = {
     ),
     "small": Style(lambda f: f.normal(f.unit * 10 ** f.rng.uniform(-3.5, -2)), Integers.near_origin),
     "tiny": Style(lambda f: f.normal(f.unit * 10 ** f.rng.uniform(-8, -5)), Integers.near_origin),
+    # A misplaced epsilon shows only near its own size. These rows go from 1e-9 to 1e-3, so no seed skips that size.
+    "growing_rows": Style(_growing_rows, Integers.near_origin),
     "heavy_tailed": Style(
         lambda f: f.log_uniform(math.log(f.unit) - 14, math.log(f.radius)) if f.radius else f.uniform(),
         _integer_tails,
