@@ -148,7 +148,8 @@ class Allocation:
 
     def shadows(self, numbers: Bytes, origins: list[str | None]) -> Bytes:
         """The inverse of `numbered_garbage`, whichever allocation that was called on."""
-        return np.array([0, *map(self.shadow_for, origins)], np.uint8)[numbers]
+        table = np.array([0, *map(self.shadow_for, origins)], np.uint8)
+        return numbers * table[1] if len(origins) == 1 else table[numbers]
 
     def keep_origins(self, describe: Callable[[int], str]) -> None:
         """Renumber the shadows that a launch has stored here, since their bits mean nothing once it ends."""

@@ -48,6 +48,7 @@ class Judge:
     derivatives: Derivatives = field(default_factory=Derivatives)
     # Empty, or one for each output.
     outputs: Sequence[Output] = ()
+    known_summands: dict[str, int] = field(default_factory=dict)
 
     def failure(self, example: Example) -> CheckFailure | None:
         """What is wrong with the op on this example, if anything."""
@@ -96,7 +97,9 @@ class Judge:
     def _oracle(self, example: Example, form: StandardForm) -> Oracle | None:
         __tracebackhide__ = True
         try:
-            return Oracle(StandardReference(self.reference, form) if self.outputs else self.reference, example)
+            if self.outputs:
+                return Oracle(StandardReference(self.reference, form), example)
+            return Oracle(self.reference, example, known_summands=self.known_summands)
         except BadReference as error:
             if error.__cause__ is None or not example.is_empty_by_default:
                 raise

@@ -86,9 +86,13 @@ class Oracle:
     which is NumPy, or CuPy in a large benchmark. Complex arrays appear as pairs of floats: see `pairs.py`.
     """
 
-    def __init__(self, reference: Reference, example: Example, xp: Any = np) -> None:
+    def __init__(
+        self, reference: Reference, example: Example, xp: Any = np, known_summands: dict[str, int] | None = None
+    ) -> None:
+        """The examples of one check share `known_summands`, which `Profile.summands` fills."""
         __tracebackhide__ = True
         self.reference = reference
+        self.known_summands = known_summands
         self._complex_inputs = [name for name, value in example.arguments.items() if is_complex_array(value)]
         self.example = example = in_pairs(example)
         self.xp = xp

@@ -177,3 +177,12 @@ def test_rows_of_every_size_of_epsilon_come_on_every_seed(seed):
     spreads = np.concatenate([np.abs(example.arguments["x"]).max(axis=1) for example in made])
     for power in range(-8, -2):
         assert ((spreads > 10.0 ** (power - 1)) & (spreads < 10.0 ** (power + 0.5))).any(), power
+
+
+def test_examples_are_of_one_kind_only_if_nothing_but_generated_floats_differs():
+    inputs = {"x": tensor("n", low=-1, high=1), "flag": st.booleans()}
+    made = examples(inputs, {"n": {3, 4}})
+    assert len({example.kind for example in made}) == 4
+    assert len({(example.kind, example.sizes["n"], example.arguments["flag"]) for example in made}) == 4
+    for other in (tensor("n", "int32", low=0, high="n"), lambda n: np.ones(n), st.just(object())):
+        assert {example.kind for example in examples({**inputs, "other": other}, {"n": {3}})} == {None}

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 
 from ...devices import get_device, poison
 from ...errors import Unsupported
+from ...host_bytes import array_at
 from ...spec.formats import Array, DType, is_complex, is_float
 from .. import cuda_emulation
 from ..adapter import (
@@ -107,6 +108,8 @@ class FrameworkAdapter(Adapter):
         self._gpu = gpu
         self._device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
         self._is_reference = False
+        # On the CPU, NumPy fills a small tensor in a fraction of the time that PyTorch's copy takes.
+        self._quick_empty = internals.quick_empty("cpu") if gpu is None else None
         is_emulated = gpu is None or cuda_emulation.is_on()
         self._triton = TritonInCheck(get_device("emulator" if is_emulated else f"gpu:{gpu}"))
 
@@ -174,6 +177,10 @@ class FrameworkAdapter(Adapter):
         return tensor
 
     def _flat_copy(self, array: Array) -> Tensor:
+        if self._quick_empty:
+            tensor = self._quick_empty((array.size,), (1,), torch_dtype(array.dtype))
+            array_at(tensor.data_ptr(), array.shape, numpy_dtype(tensor.dtype))[...] = array
+            return tensor
         flat = (array if array.flags.c_contiguous and array.flags.writeable else array.copy()).reshape(-1)
         if flat.dtype not in _NOT_IN_NUMPY:
             return torch.from_numpy(flat).to(self._device, copy=True)
@@ -198,6 +205,9 @@ class FrameworkAdapter(Adapter):
         if tensor.gpuops_layout is None:
             return True
         before, *layout = tensor.gpuops_layout
+        is_readable = tensor.is_cpu and (storage := tensor.untyped_storage()).nbytes() == before.nbytes
+        if is_readable and array_at(storage.data_ptr(), before.nbytes).tobytes() == before.tobytes():
+            return True  # Nothing has changed at all, which is the usual case and quick to see.
         after = self.download(tensor.detach().as_strided(before.shape, (1,), 0))
         assert after is not None
         _view(after, *layout)[...] = _view(before, *layout)

@@ -113,12 +113,17 @@ def version_of(tensor: Any) -> int | None:
     return None if tensor.is_inference() else getattr(tensor, "_version", None)
 
 
+@cache
+def _triton_support() -> Any:
+    with suppress(ImportError):
+        return import_module("torch.utils._triton")
+    return None
+
+
 @contextmanager
 def dynamo_knowing_triton() -> Iterator[None]:
     """With no GPU, Dynamo does not recognise a Triton kernel, and fails as it traces into the launch."""
-    with suppress(ImportError):
-        import_module("torch.utils._triton")
-    module, is_open = _find("utils._triton"), True
+    module, is_open = _triton_support(), True
     if (real := getattr(module, "has_triton", None)) is not None:
         module.has_triton = lambda: is_open or real()  # A module that is imported meanwhile keeps this.
     try:

@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from ...devices import Device
 from ..torch import internals
 from . import far_rows, garbage
 from .session import launches_checked
-from .state import Session
+from .state import Replaced, Session
 
 # An op that has launched no Triton kernel in this many calls is taken to have none, until it does.
 _CALLS_TO_TELL = 2
@@ -35,12 +35,13 @@ class TritonInCheck:
     def calling(self) -> Iterator[None]:
         """Around each call of the op."""
         __tracebackhide__ = True
-        with ExitStack() as stack:
-            session = stack.enter_context(launches_checked(self._device))
-            if self._has_launched or (self._calls < _CALLS_TO_TELL and self._has_kernels):
-                stack.enter_context(garbage.empty_tensors_poisoned())
-            if self._has_launched and self._device.info.emulated:
-                stack.enter_context(internals.dynamo_knowing_triton())
+        poisons = self._has_launched or (self._calls < _CALLS_TO_TELL and self._has_kernels)
+        is_emulating = self._has_launched and self._device.info.emulated
+        with (
+            launches_checked(self._device) as session,
+            Replaced(garbage.poisoning_empty_tensors() if poisons else ()),
+            internals.dynamo_knowing_triton() if is_emulating else nullcontext(),
+        ):
             self._calls += 1
             self._session, self._strided_inputs = session, 0
             try:

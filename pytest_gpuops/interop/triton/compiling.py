@@ -6,10 +6,8 @@ import tempfile
 import time
 import weakref
 import zlib
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
 from functools import cache as remembered
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,32 +18,22 @@ from triton.compiler import compiler
 from triton.runtime.cache import FileCacheManager
 
 from ... import cache, run_notes
-from .state import replace
+from .state import Change
 
 _real_key = compiler.get_cache_key
 
 
-def in_our_cache() -> ExitStack:
-    """Until the result is closed, as by `with`."""
-    stack = ExitStack()
-    _set_knob(stack, knobs.cache, "manager_class", _open_entry)
-    replace(stack, compiler, "get_cache_key", _gpu_key)
-    return stack
+def in_our_cache(key: Callable[..., str] | None = None) -> list[Change]:
+    # Assigning a knob would set an environment variable too, so its value goes straight into the dict.
+    return [(vars(knobs.cache), "manager_class", _open_entry), (compiler, "get_cache_key", key or _gpu_key)]
 
 
-def for_the_emulator() -> ExitStack:
-    stack = in_our_cache()
-    _set_knob(stack, knobs.compilation, "store_binary_only", False)
-    replace(stack, compiler, "get_cache_key", _emulator_key)
-    replace(stack, CUDABackend, "make_cubin", lambda *args, **kwargs: b"")
-    return stack
-
-
-def _set_knob(stack: ExitStack, group: Any, name: str, value: object) -> None:
-    """Assigning a knob would set an environment variable too."""
-    values = vars(group)
-    stack.callback(partial(values.update, {name: values[name]}) if name in values else partial(values.pop, name, None))
-    values[name] = value
+def for_the_emulator() -> list[Change]:
+    return [
+        *in_our_cache(_emulator_key),
+        (vars(knobs.compilation), "store_binary_only", False),
+        (CUDABackend, "make_cubin", lambda *args, **kwargs: b""),
+    ]
 
 
 def _gpu_key(source: Any, backend: Any, options: Any, env_vars: Mapping[str, str]) -> str:

@@ -5,8 +5,7 @@ For floats that is a NaN which no arithmetic makes. Any pattern is also an ordin
 garbage only if a `_Record` says so too, and PyTorch has not changed the tensor since.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Any
@@ -19,7 +18,7 @@ from ...devices import poison
 from ...host_bytes import Bytes
 from ..torch import internals
 from ..torch.eager import numpy_dtype
-from .state import Session, open_sessions
+from .state import Change, Session, open_sessions
 from .storage import Span, arranged
 
 # A larger tensor is left untouched, so that it takes no memory.
@@ -60,10 +59,11 @@ def find(tensor: Any, span: Span, data: Bytes, session: Session) -> tuple[Bytes,
     poisoned = data.view(pattern.dtype) == pattern
     if not np.count_nonzero(poisoned):
         return None
-    poisoned = poisoned.repeat(pattern.itemsize, axis=-1)
+    # A 1 in each byte of a poisoned element. This is several times as fast as `repeat`.
+    poisoned = (poisoned * pattern.dtype.type(256**pattern.itemsize // 255)).view(np.uint8)
     # With no record, PyTorch has copied the garbage here or computed with it, and the last to be stored is likeliest.
     if record is None:
-        return poisoned.astype(np.uint8), [session.garbage_origins[-1] if session.garbage_origins else None]
+        return poisoned, [session.garbage_origins[-1] if session.garbage_origins else None]
     numbers = arranged(record.numbers, span.offset, span.footprint)
     numbers = np.where(poisoned, np.maximum(numbers, _NEVER_WRITTEN) if is_float else numbers, 0)
     return (numbers, record.origins) if numbers.any() else None
@@ -118,21 +118,18 @@ def in_result(tensor: Any, session: Session) -> tuple[NDArray[np.bool_], str | N
     return (numbers != 0, found[1][numbers[numbers != 0].flat[0] - 1]) if numbers.any() else None
 
 
-@contextmanager
-def empty_tensors_poisoned() -> Iterator[None]:
+def poisoning_empty_tensors() -> list[Change]:
     """A dispatch mode would miss the calls within a custom operator, and slow down all others."""
     internals.remember_factories()
-    functions = {name: getattr(torch, name) for name in ("empty", "empty_like", "empty_strided")}
-    methods = [name for name in ("new_empty", "new_empty_strided") if name not in vars(torch.Tensor)]
-    try:
-        vars(torch).update({name: _poisoning(function) for name, function in functions.items()})
-        for name in methods:
-            setattr(torch.Tensor, name, _poisoning(getattr(torch.Tensor, name)))
-        yield
-    finally:
-        vars(torch).update(functions)
-        for name in methods:
-            delattr(torch.Tensor, name)
+    functions, tensor = vars(torch), torch.Tensor
+    return [
+        *((functions, name, _poisoning(functions[name])) for name in ("empty", "empty_like", "empty_strided")),
+        *(
+            (tensor, name, _poisoning(getattr(tensor, name)))
+            for name in ("new_empty", "new_empty_strided")
+            if name not in vars(tensor)
+        ),
+    ]
 
 
 @cache
@@ -149,7 +146,7 @@ def _poisoning(make: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _poison(tensor: Any, session: Session) -> None:
-    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and tensor.device.type in ("cpu", "cuda")
+    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and (tensor.is_cpu or tensor.is_cuda)
     if not is_plain or not internals.has_storage(tensor) or internals.is_functional(tensor):
         return
     if not 0 < tensor.untyped_storage().nbytes() <= LARGEST_TRACKED or not tensor.numel():

@@ -1,8 +1,6 @@
 """Replaces the few functions of Triton's through which every launch goes. All else is Triton's own code."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -11,7 +9,7 @@ import triton
 
 from ... import run_notes
 from ...errors import Unsupported
-from .state import Session, open_sessions, replace
+from .state import Change, Session
 
 _OLDEST = (3, 5)
 # What this package relies on, beyond Triton's public names.
@@ -27,19 +25,13 @@ _INTERNALS = (
 )
 
 
-@contextmanager
-def installed(session: Session) -> Iterator[None]:
-    with ExitStack() as stack:
-        if (problem := _cannot_drive()) is None:
-            # Not at the top, since these fail to import with a Triton that we cannot drive.
-            from .replacements import replace_all
+def changes(session: Session) -> list[Change]:
+    if (problem := _cannot_drive()) is not None:
+        return _refusing_launches(session, problem)
+    # Not at the top, since it fails to import with a Triton that we cannot drive.
+    from . import replacements
 
-            replace_all(stack, session)
-        else:
-            _refuse_launches(stack, session, problem)
-        open_sessions.append(session)
-        stack.callback(open_sessions.pop)
-        yield
+    return replacements.changes(session)
 
 
 def _cannot_drive() -> str | None:
@@ -62,12 +54,12 @@ def _problem_with(version: str) -> str | None:
     return None
 
 
-def _refuse_launches(stack: ExitStack, session: Session, problem: str) -> None:
+def _refusing_launches(session: Session, problem: str) -> list[Change]:
     """An op that launches no Triton kernel must still be checked, so nothing is raised before a launch."""
     function = getattr(triton, "JITFunction", None)
     if function is None or "run" not in vars(function) or os.environ.get("TRITON_INTERPRET") == "1":
         run_notes.note(f"{problem}, so memory and races were not checked in any Triton kernel")
-        return
+        return []
     real_run = function.run
 
     def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -80,4 +72,4 @@ def _refuse_launches(stack: ExitStack, session: Session, problem: str) -> None:
                 f"{problem}, so the emulator cannot run {kernel.__name__}. Install Triton 3.6 to 3.9, or use --gpu."
             )
 
-    replace(stack, function, "run", run)
+    return [(function, "run", run)]

@@ -21,7 +21,7 @@ from . import compiling, far_rows
 from .arguments import Parameter, parameters
 from .marking import marked_ptx
 from .memory import Memory
-from .state import DEFAULT_CAPABILITY, Session
+from .state import DEFAULT_CAPABILITY, Replaced, Session
 
 _MAX_REHEARSED_BYTES = 32 * 2**20
 _MAX_REHEARSED_THREADS = 2**21
@@ -116,7 +116,7 @@ class Launch:
             except NotFollowed as refusal:
                 options = {name: value for name, value in kernel.metadata._asdict().items() if name in _OPTIONS}
                 try:
-                    with compiling.for_the_emulator():
+                    with Replaced(compiling.for_the_emulator()):
                         older = triton.compile(kernel.src, GPUTarget("cuda", DEFAULT_CAPABILITY, 32), options)
                 except Exception:
                     raise refusal from None
@@ -181,9 +181,9 @@ class Launch:
 
     def _require_reachable(self, given: Sequence[Parameter]) -> None:
         """CPU tensors stand in for a GPU's only within a check on the emulator."""
-        allowed = ("cpu", "cuda") if self._session.in_check and self._device.info.emulated else ("cuda",)
+        allows_cpu = self._session.in_check and self._device.info.emulated
         for name, value, _ in given:
-            if not isinstance(value, bytes) and value.device.type not in allowed and value.numel():
+            if not isinstance(value, bytes) and not (value.is_cuda or (allows_cpu and value.is_cpu)) and value.numel():
                 if not self._device.info.emulated:
                     raise Unsupported(f"{name} is not on the GPU")  # Triton will say whether that is allowed.
                 if value.device.type != "cpu" or not value.is_pinned():

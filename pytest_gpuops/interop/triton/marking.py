@@ -19,17 +19,16 @@ def marked_ptx(stages: Mapping[str, str]) -> str:
     ptx = stages["ptx"]
     # Both before and after optimisation, which may give a load an `other`, or turn a block pointer into a mask.
     undefined = _loads_without_other(stages.get("source", "")) & _loads_without_other(stages.get("ttir", ""))
-    files = dict(re.findall(r'^\s*\.file\s+(\d+)\s+"(.*)"', ptx, re.MULTILINE))
+    files = {number: _file_name(path) for number, path in re.findall(r'\.file\s+(\d+)\s+"(.*)"', ptx)}
     lines, in_assembly, is_undefined = [], False, False
     # The debugging sections are over half of the text.
     for line in re.sub(r"\.section\s+\.debug_\w+\s*\{[^}]*\}", "", ptx).splitlines():
-        words = line.replace(",", " ").split() or [""]
         if line.endswith(" inline asm"):
-            in_assembly = "begin" in words
-        elif words[0] == ".loc":
+            in_assembly = " begin " in line
+        elif ".loc" in line and (words := line.replace(",", " ").split())[0] == ".loc":
             if in_assembly:  # There LLVM counts the lines of the assembly on top of the source's.
                 continue
-            is_undefined = (_file_name(files.get(words[1], "")), int(words[2]), int(words[3])) in undefined
+            is_undefined = (files.get(words[1], ""), int(words[2]), int(words[3])) in undefined
         elif line == "{" and not in_assembly:  # A function's body begins.
             lines.append(f".{PROGRAM_ATTRIBUTE}")
         elif is_undefined and in_assembly:

@@ -7,8 +7,6 @@ rows that lie gigabytes apart cost nothing.
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ... import emulator
 from ...emulator.views import Footprint, View
 from ...errors import Unsupported
@@ -69,18 +67,12 @@ class Copy:
         allocation = self._allocation
         self._content[...] = self._before
         allocation.mark_initialised()
-        numbers, origins = None, list[str | None]([None])
         for tensor, span in self._members:
             place = self._place(span)
             data = self._content if self._is_alone else arranged(allocation.data, *place)
             if found := garbage.find(tensor, span, data, self._session):
-                numbers = np.zeros(allocation.data.size, np.uint8) if numbers is None else numbers
-                origins = list(dict.fromkeys([*origins, *found[1]]))
-                renumbered = np.array([0, *(min(origins.index(origin), 99) + 1 for origin in found[1])], np.uint8)
-                arranged(numbers, *place)[...] = renumbered[found[0]]
-        if numbers is not None:
-            allocation.shadow[:] = allocation.shadows(numbers, origins[:100])
-            allocation.region.has_undefined = True
+                arranged(allocation.shadow, *place)[...] = allocation.shadows(*found)
+                allocation.region.has_undefined = True
 
     def finish(self, *, ran_on_gpu: bool) -> None:
         """Give the tensors the results, unless a GPU has, and the garbage that was stored."""

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from importlib import import_module
 from typing import Any
 
 from triton.compiler.compiler import CompiledKernel
@@ -13,29 +13,29 @@ from triton.runtime.jit import JITFunction
 from ... import run_notes
 from . import autotune, budget, compiling, launching
 from .driver import EmulatedDriver
-from .state import Session, open_sessions, replace, target_capability
+from .state import Change, Replaced, Session, open_sessions, target_capability
 
+_INTERPRETER = "triton.runtime.interpreter"
 _real_launcher = CompiledKernel.run.fget
 _real_jit_run = JITFunction.run
 _real_compile = JITFunction._do_compile
 _real_tuner_run = Autotuner.run
 
 
-def replace_all(stack: ExitStack, session: Session) -> None:
-    replace(stack, CompiledKernel, "run", property(_launcher))
-    replace(stack, Autotuner, "run", _run_tuner)
-    replace(stack, JITFunction, "_do_compile", _compile)
+def changes(session: Session) -> list[Change]:
+    made: list[Change] = [
+        (CompiledKernel, "run", property(_launcher)),
+        (Autotuner, "run", _run_tuner),
+        (JITFunction, "_do_compile", _compile),
+    ]
     if session.device.info.emulated:
-        replace(stack, driver, "_active", EmulatedDriver(target_capability(), session))
-        stack.enter_context(compiling.for_the_emulator())
+        made += [(driver, "_active", EmulatedDriver(target_capability(), session)), *compiling.for_the_emulator()]
     else:
-        replace(stack, JITFunction, "run", _run_with_our_cache)
-    if interpreter := sys.modules.get("triton.runtime.interpreter"):
-        _note_interpreted_launches(stack, interpreter.InterpretedFunction)
-    elif compiling.knobs.runtime.interpret:
-        from triton.runtime.interpreter import InterpretedFunction
-
-        _note_interpreted_launches(stack, InterpretedFunction)
+        made.append((JITFunction, "run", _run_with_our_cache))
+    if _INTERPRETER in sys.modules or compiling.knobs.runtime.interpret:
+        interpreted = import_module(_INTERPRETER).InterpretedFunction
+        made.append((interpreted, "run", _with_a_note(interpreted.run)))
+    return made
 
 
 def _launcher(kernel: Any) -> Callable[..., None]:
@@ -44,6 +44,7 @@ def _launcher(kernel: Any) -> Callable[..., None]:
     on_gpu = None if session.device.info.emulated else _real_launcher(kernel)
     if on_gpu is None:
         kernel._init_handles()  # Raises OutOfResources, as on a GPU.
+        kernel._init_handles = lambda: None  # As it has loaded no module, Triton would repeat that for each launch.
 
     def launch(x: int, y: int, z: int, *rest: Any) -> None:
         __tracebackhide__ = True
@@ -84,16 +85,14 @@ def _run_tuner(tuner: Any, *args: Any, **kwargs: Any) -> Any:
 def _run_with_our_cache(kernel: Any, *args: Any, **kwargs: Any) -> Any:
     """Only around this call, since Inductor looks for its kernels' files where Triton would put them."""
     __tracebackhide__ = True
-    with compiling.in_our_cache():
+    with Replaced(compiling.in_our_cache()):
         return _real_jit_run(kernel, *args, **kwargs)
 
 
-def _note_interpreted_launches(stack: ExitStack, interpreted: Any) -> None:
-    real_run = interpreted.run
-
+def _with_a_note(real_run: Callable[..., Any]) -> Callable[..., Any]:
     def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         run_notes.note("under TRITON_INTERPRET=1 Triton runs its kernels itself, so memory and races were not checked")
         return real_run(kernel, *args, **kwargs)
 
-    replace(stack, interpreted, "run", run)
+    return run

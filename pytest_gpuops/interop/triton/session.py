@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 from ...devices import Device, get_device
 from ..import_hooks import after_import
-from .state import Session
+from .state import Replaced, Session, open_sessions
 
 _forever = ExitStack()
 # For an op that imports Triton on its first call.
@@ -22,7 +23,9 @@ def launches_checked(device: Device, *, in_check: bool = True) -> Iterator[Sessi
     with ExitStack() as stack:
 
         def install() -> None:
-            stack.enter_context(import_module(".hooks", __package__).installed(session))
+            stack.enter_context(Replaced(_hooks().changes(session)))
+            open_sessions.append(session)
+            stack.callback(open_sessions.pop)
 
         if sys.modules.get("triton"):
             install()
@@ -31,6 +34,12 @@ def launches_checked(device: Device, *, in_check: bool = True) -> Iterator[Sessi
             _waiting_for_triton.append(install)
             stack.callback(_waiting_for_triton.remove, install)
         yield session
+
+
+@cache
+def _hooks() -> ModuleType:
+    """It imports Triton."""
+    return import_module(".hooks", __package__)
 
 
 def emulate_always() -> None:

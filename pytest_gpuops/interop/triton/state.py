@@ -1,8 +1,9 @@
 """What the parts of this package share: the target, and the session that is open."""
 
 import re
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ...devices import Device
 from ...settings import settings
@@ -36,7 +37,33 @@ class Session:
 open_sessions: list[Session] = []
 
 
-def replace(stack: ExitStack, owner: object, name: str, value: object) -> None:
-    """Set an attribute until `stack` is closed."""
-    stack.callback(setattr, owner, name, vars(owner)[name])
-    setattr(owner, name, value)
+Change = tuple[Any, str, object]
+"""An object or a dict, one of its attributes or keys, and the new value."""
+_ABSENT = object()
+
+
+class Replaced:
+    """Makes the changes for a `with` block. Each call of an op enters several, so this does little else."""
+
+    def __init__(self, changes: Sequence[Change]) -> None:
+        self._changes = changes
+
+    def __enter__(self) -> None:
+        self._before = [
+            (owner, name, (owner if type(owner) is dict else vars(owner)).get(name, _ABSENT))
+            for owner, name, _ in self._changes
+        ]
+        _apply(self._changes)
+
+    def __exit__(self, *_: object) -> None:
+        _apply(self._before)
+
+
+def _apply(changes: Sequence[Change]) -> None:
+    for owner, name, value in changes:
+        if type(owner) is not dict:
+            delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
+        elif value is _ABSENT:
+            owner.pop(name, None)
+        else:
+            owner[name] = value

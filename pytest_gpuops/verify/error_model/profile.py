@@ -1,12 +1,13 @@
 """Facts about an op at one example, found by calling its reference. The error terms are built from them."""
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from ...spec.formats import DOUBLE, Array, DType, distance, finite_magnitudes, is_float, peak
+from ...spec.formats import DOUBLE, Array, DType, as_array, distance, finite_magnitudes, is_float, peak
 from ..reference import Oracle, Point, Rounding
 from . import noise
 from .tolerance import Tolerance
@@ -58,13 +59,22 @@ class Profile:
     @cached_property
     def summands(self) -> int:
         """About how many input elements go into one output element: 1 for ReLU, k for a matrix product."""
+        example, known = self.oracle.example, self.oracle.known_summands
+        if known is None or (kind := example.kind) is None:
+            return self._count_summands(example.seed)
+        if kind not in known:
+            # Seeded by the kind, so that an example has the same bound when it is replayed alone.
+            known[kind] = self._count_summands(zlib.crc32(kind.encode()))
+        return known[kind]
+
+    def _count_summands(self, seed: int) -> int:
         oracle = self.oracle
         sizes = [max(expected.size, 1) for expected in oracle.expected]
         count = max((array.size for array in oracle.arrays.values()), default=1) / min(sizes)
         for indices in (x for x in oracle.arrays.values() if x.dtype.kind in "iu" and x.size and oracle.point):
             count = max(count, int(np.unique(indices, return_counts=True)[1].max()))
         # On ordinary values, since saturation, NaN or zeros in the example would hide what depends on what.
-        ordinary = oracle.ordinary(self._stream("summands"))
+        ordinary = oracle.ordinary(noise.stream(seed, "summands"))
         before = oracle.at(ordinary) if ordinary else oracle.expected
         for name, values in {**oracle.point, **ordinary}.items():
             for position in {0, values.size // 2} if values.size else ():
@@ -73,15 +83,18 @@ class Profile:
                 after = oracle.at({**ordinary, name: moved})
                 for old, new, size in zip(before or (), after or (), sizes, strict=False):
                     count = max(count, int(np.count_nonzero(distance(old, new))) * values.size / size)
-        return 1 if count > _LONG_SUM and self._only_compares(ordinary, before) else math.ceil(count)
+        return 1 if count > _LONG_SUM and self._only_compares(ordinary, before, seed) else math.ceil(count)
 
-    def _only_compares(self, point: Point, outputs: list[Array] | None) -> bool:
+    def _only_compares(self, point: Point, outputs: list[Array] | None, seed: int) -> bool:
         """A maximum, an argmax or a sort adds nothing up. Any increasing function of its inputs passes through it."""
 
         def bent(values: Array) -> Array:
-            return values * (1 + np.abs(values)) ** 6 if is_float(values.dtype) else values
+            if not is_float(values.dtype):
+                return values
+            factor = np.square(1 + np.abs(values))
+            return as_array(values * factor * factor * factor)
 
-        rng, seen = self._stream("only_compares"), []
+        rng, seen = noise.stream(seed, "only_compares"), []
         # Indices alone may agree by chance, so they get more trials.
         for _ in range(2 if any(self.is_float) else _TRIALS_OF_INDICES):
             if not (point and outputs and (after := self.oracle.at({name: bent(x) for name, x in point.items()}))):

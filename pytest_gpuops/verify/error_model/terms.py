@@ -25,6 +25,7 @@ from ...spec.formats import (
     is_float8,
     is_integer,
     peak,
+    same_bits,
 )
 from ..reference import Point
 from . import noise
@@ -85,7 +86,8 @@ def float16_underflow(op: Profile, rng: Generator) -> Iterator[Errors]:
     if step := op.tolerance.intermediate_underflow:
         tiny = float_format(np.dtype(np.float16)).smallest_normal
         point = {name: np.where(abs(x) < tiny, np.rint(x / step) * step, x) for name, x in op.oracle.point.items()}
-        for changes in op.changes(op.oracle.at(point)):
+        is_unchanged = all(map(same_bits, point.values(), op.oracle.point.values()))
+        for changes in op.changes(op.oracle.expected if is_unchanged else op.oracle.at(point)):
             yield [2 * finite_magnitudes(change) + step * max(op.input_peak, 1) for change in changes]
 
 

@@ -87,6 +87,19 @@ class Example:
         return recipe is not None and set(recipe.styles.values()) == {ORDINARY} and not (recipe.twins or recipe.planted)
 
     @property
+    def kind(self) -> str | None:
+        """Equal for examples that differ only in values that `ordinary_floats` replaces. None if that is unknown."""
+        parts: list[object] = []
+        for name, value in self.arguments.items():
+            if is_float_array(value) and name in self.spans and name not in self.remakes:
+                parts.append((value.shape, self.spans[name]))
+            elif value is None or type(value) in (bool, int, float, str):
+                parts.append(value)
+            else:
+                return None
+        return repr(parts)
+
+    @property
     def may_overflow(self) -> bool:
         return any(name not in self.spans or self.spans[name].is_open for name in self.floats)
 

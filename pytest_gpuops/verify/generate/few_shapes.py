@@ -1,8 +1,10 @@
 """Moves a check's examples onto few shapes, for a framework that compiles anew for each."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import combinations
 
 from ...spec.shapes import ANY_RANK
@@ -48,12 +50,19 @@ def _traits(recipe: Recipe, tops: dict[str, int]) -> set[object]:
     return traits
 
 
+@lru_cache(1024)
+def _logarithm(size: int) -> float:
+    return math.log(size + 0.1)
+
+
 def nearest_shape(recipe: Recipe, models: Sequence[Recipe]) -> Recipe | None:
     """The model with the recipe's dtypes and the nearest sizes, with a seed for the recipe's values."""
 
+    wanted = [_logarithm(size) for size in recipe.counts.values()]
+
     def distance(model: Recipe) -> tuple[float, bool]:
-        gaps = (abs(math.log((model.counts[name] + 0.1) / (size + 0.1))) for name, size in recipe.counts.items())
-        return sum(gaps), model is not recipe
+        own = map(_logarithm, map(model.counts.get, recipe.counts))
+        return sum(map(abs, map(operator.sub, own, wanted))), model is not recipe
 
     model = min((model for model in models if model.dtype_index == recipe.dtype_index), key=distance, default=None)
     # The seed also decides how "..." is split into axes.
