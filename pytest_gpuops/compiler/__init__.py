@@ -8,6 +8,8 @@
    parameter's type (`signature.py`), and whose debugging information lists each struct's fields (`structs.py`).
 4. A `Program` gives out the kernels by name, and builds a template's instances when they are asked for.
 
+Beside step 2, `host_code.py` gets a file's launchers ready for runtime/linking.py.
+
 So types and layouts always come from a real compiler. Our own reading of C++ (`cpp_declarations.py`) only guesses
 names, and a wrong guess costs one more build.
 

@@ -18,7 +18,7 @@ class Binary:
     log: str = ""
     """What the assembler said about each kernel's registers and memory."""
     seconds: float = 0
-    """The CPU time that the build took."""
+    """About the CPU time that the kernels took to build."""
 
     @cached_property
     def entries(self) -> dict[str, Function]:

@@ -22,6 +22,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _ATTRIBUTE = re.compile(
     r"__(attribute|align|launch_bounds|maxnreg|cluster_dims)__|alignas|decltype|noexcept|__declspec"
 )
+_CONDITIONAL = re.compile(r"#\s*(if|endif)")
 _MACRO_LIKE = re.compile(r"[A-Z][A-Z0-9_]+")
 _NAMESPACE_HEAD = re.compile(r"(?:inline )?namespace\b([\w: ]*)")
 
@@ -66,6 +67,12 @@ class Declaration:
         return self.parameter_list is not None and self.tokens[-1].text == "{"
 
     @property
+    def is_device_code(self) -> bool:
+        """Is it a kernel, or a function that only kernels can call?"""
+        words = list(flatten(self.head[: self.parameter_list]))
+        return "__global__" in words or ("__device__" in words and "__host__" not in words)
+
+    @property
     def parameters(self) -> list[list[Token]]:
         """The tokens of each, without its default value."""
         found: list[list[Token]] = [[]]
@@ -100,6 +107,18 @@ def spell(tokens: Sequence[Token]) -> str:
 
 def directives(text: str) -> Iterator[re.Match[str]]:
     return (match for match in _TOKEN.finditer(text) if match["directive"])
+
+
+def always_launches(text: str) -> bool:
+    """Is there a `<<<` outside comments, strings, macros and `#if`?"""
+    depth, previous = 0, ""
+    for match in _TOKEN.finditer(text) if "<<<" in text else ():
+        if conditional := _CONDITIONAL.match(match["directive"] or ""):
+            depth += 1 if conditional[1] == "if" else -1
+        elif not depth and text.startswith("<<<", match.start()) and previous != "operator":
+            return True
+        previous = match[0]
+    return False
 
 
 @lru_cache(maxsize=512)

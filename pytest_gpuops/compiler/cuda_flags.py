@@ -26,3 +26,10 @@ def flags(options: BuildOptions, arch: str) -> list[str]:
     if options.max_registers:
         chosen.append(f"--maxrregcount={options.max_registers}")
     return [*chosen, *options.flags]
+
+
+def object_flags(options: BuildOptions, arch: str, *, with_cubin: bool) -> list[str]:
+    """For `nvcc -c`. The object gets PTX that the stand-in for the CUDA runtime can read."""
+    virtual = arch.replace("sm_", "compute_")
+    images = [f"-gencode=arch={virtual},code={code}" for code in [arch] * with_cubin + [virtual]]
+    return [*(flag for flag in flags(options, arch) if flag != f"-arch={arch}"), *images, "--no-compress"]

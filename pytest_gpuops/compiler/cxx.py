@@ -16,7 +16,8 @@ from .options import BuildOptions
 from .snapshot import Snapshot, Stage, line_marker
 from .store import Built
 
-_PROBE = line_marker(diagnostics.HOST_PROBE_FILE) + diagnostics.HOST_PROBE_FILE.read_text()
+PROBE = line_marker(diagnostics.HOST_PROBE_FILE) + diagnostics.HOST_PROBE_FILE.read_text()
+_EXPORT = line_marker(diagnostics.EXPORT_FILE) + diagnostics.EXPORT_FILE.read_text()
 _LINE_MARKER = re.compile(rb'^# \d+ "(.*)".*', re.MULTILINE)
 # For the report of a crash. Some releases of addr2line name the wrong file in DWARF 5.
 LINE_TABLES = ("-gdwarf-4", "-g1")
@@ -80,7 +81,8 @@ class CxxRoute:
         return False
 
     def build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> Built:
-        stage = snapshot.stage(scratch, after=exports([*map(names.address, kernels)]) if kernels else "")
+        after = signature.PROBE + PROBE + exports([*map(names.address, kernels)]) if kernels else ""
+        stage = snapshot.stage(scratch, after=after)
         headers = self._compile(snapshot, stage, ["-c", "-o", "kernels.o"])
         # Windows and macOS record a library's name inside it.
         library = f"./{Path(snapshot.source.name).stem}{self.suffix}"
@@ -155,8 +157,7 @@ def texts_by_file(preprocessed: bytes) -> list[tuple[bytes, bytes]]:
     return list(zip(parts[::2], parts[1::2], strict=True))
 
 
-def exports(addresses: Sequence[str], *headers: Path) -> str:
-    """The code that lets Python describe and call each function, given as the C++ for its address."""
+def exports(addresses: Sequence[str]) -> str:
+    """The code that lets Python describe and call each function, given as the C++ for its address. It needs `PROBE`."""
     lines = "".join(f"GPUOPS_EXPORT({place}, {address})\n" for place, address in enumerate(addresses))
-    extras = "".join(line_marker(header) + header.read_text() for header in headers)
-    return signature.PROBE + _PROBE + extras + line_marker(diagnostics.NAMES_FILE) + lines
+    return _EXPORT + line_marker(diagnostics.NAMES_FILE) + lines

@@ -8,9 +8,11 @@ from .snapshot import Stage
 
 PROBE_FILE = Path(__file__).with_name("probe.cuh")
 HOST_PROBE_FILE = Path(__file__).with_name("host_probe.h")
+ARGUMENTS_FILE = Path(__file__).with_name("made_arguments.h")
+EXPORT_FILE = Path(__file__).with_name("host_export.h")
 NAMES_FILE = Path(__file__).with_name("kernel_names")
 
-_OUR_FILES = (PROBE_FILE.name, HOST_PROBE_FILE.name, "made_arguments.h", NAMES_FILE.name)
+_OUR_FILES = [file.name for file in (PROBE_FILE, HOST_PROBE_FILE, ARGUMENTS_FILE, EXPORT_FILE, NAMES_FILE)]
 _MAX_LINES = 60
 _ERROR = re.compile(r"^(\S.*?)(?:\(\d+\)|:\d+(?::\d+)?): (?:catastrophic |fatal )?error", re.MULTILINE)
 _WARNING = re.compile(r"^(?:\S.*\(\d+\): warning|Remark: ).*\n(?:.+\n)*\n?", re.MULTILINE)

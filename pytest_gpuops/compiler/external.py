@@ -95,10 +95,12 @@ def prerequisites(rule_file: Path) -> list[str]:
 def outside_headers(stage: Stage, rule_file: str, include_dirs: Iterable[str]) -> set[str]:
     """The headers in a compiler's Make rule, and the folders in which a new file would be found before them."""
     names = prerequisites(stage.root / rule_file)
-    headers = {os.path.abspath(stage.root / name) for name in names if not stage.holds(name)}
+    is_staged = {folder: stage.holds(folder) for folder in set(map(os.path.dirname, names))}
+    root = os.path.join(stage.root, "")
+    headers = {os.path.abspath(os.path.join(root, name)) for name in names if not is_staged[os.path.dirname(name)]}
     # A name through one of the stage's links would not outlive the stage.
-    headers = {os.path.realpath(path) if Path(path).is_relative_to(stage.root) else path for path in headers}
+    headers = {os.path.realpath(path) if path.startswith(root) else path for path in headers}
     searched = [Path(folder) for folder in include_dirs]
-    parents = {Path(header).parent for header in headers}
+    parents = set(map(Path, set(map(os.path.dirname, headers))))
     subfolders = {parent.relative_to(top) for parent in parents for top in searched if parent.is_relative_to(top)}
     return headers | {str(top / subfolder) for top in searched for subfolder in {Path(), *subfolders}}

@@ -58,7 +58,7 @@ template <class gpuops_R, class... gpuops_Ts> struct gpuops_function<true, gpuop
     using gpuops_parameters = typename gpuops_described<gpuops_list<>, gpuops_sent<gpuops_Ts>...>::gpuops_type;
 
     // The result's five numbers come first.
-    static void gpuops_describe(void (*gpuops_take)(int)) {
+    __attribute__((noinline)) static void gpuops_describe(void (*gpuops_take)(int)) {
         using gpuops_all = typename gpuops_described<gpuops_list<>, gpuops_R, gpuops_sent<gpuops_Ts>...>::gpuops_type;
         gpuops_report_all(gpuops_all(), gpuops_take);
     }
@@ -89,7 +89,8 @@ gpuops_wrap(gpuops_R (*)(gpuops_Ts...)) {
 }
 
 // Returns null, or the message of an exception, which must not unwind into Python.
-template <class gpuops_F>
+// Functions with one signature share this code, which saves time in a file with many.
+template <class gpuops_F> __attribute__((noinline))
 const char* gpuops_call(gpuops_F gpuops_f, const char* gpuops_packed, const int* gpuops_offsets, void* gpuops_to) {
 #ifdef __cpp_exceptions
     static thread_local char gpuops_message[1024];
@@ -109,15 +110,3 @@ const char* gpuops_call(gpuops_F gpuops_f, const char* gpuops_packed, const int*
 }
 
 }  // namespace gpuops_probe
-
-#define GPUOPS_EXPORT(place, ...)                                                                             \
-    extern "C" __attribute__((visibility("default"))) void gpuops_describe_##place(void (*gpuops_take)(int)) { \
-        gpuops_probe::gpuops_wrap(__VA_ARGS__).gpuops_describe(gpuops_take);                                  \
-    }                                                                                                         \
-    extern "C" __attribute__((visibility("default"))) void* gpuops_address_##place() {                        \
-        return (void*)(__VA_ARGS__);                                                                          \
-    }                                                                                                         \
-    extern "C" __attribute__((visibility("default"))) const char* gpuops_call_##place(                        \
-        const char* gpuops_packed, const int* gpuops_offsets, void* gpuops_to) {                              \
-        return gpuops_probe::gpuops_call(__VA_ARGS__, gpuops_packed, gpuops_offsets, gpuops_to);              \
-    }

@@ -20,6 +20,8 @@ from .snapshot import Snapshot, Stage, line_marker, write_files
 # That works, but CCCL stops with an error unless this macro is defined.
 MIXED_VERSIONS = {"CCCL_DISABLE_CTK_COMPATIBILITY_CHECK": "1"}
 
+LISTING_HEADERS = ("-MD", "-MF", "rule.d")
+
 _PLAIN_FLAG = re.compile(r"[\w=,.+:/%-]+", re.ASCII)
 _SYMBOL_VARIABLE = re.compile(r"^.*\.global .*\bgpuops_symbol_(\d+) = (?:generic\()?([\w$]+).*\n", re.MULTILINE)
 _UNUSABLE_HOST_COMPILER = re.compile(r".*(unsupported (GNU|clang) version|Failed to preprocess host compiler).*")
@@ -90,7 +92,7 @@ def source_arguments(
         *(f"-I{stage.link(f'include{place}', folder)}" for place, folder in enumerate(early)),
         *(f"-Xcompiler=-idirafter,{stage.link(f'last{place}', folder)}" for place, folder in enumerate(late)),
         *([f"-std={standard}"] if standard != options.std else []),
-        *("--expt-relaxed-constexpr", "--extended-lambda", "-MD", "-MF", "rule.d"),
+        *("--expt-relaxed-constexpr", "--extended-lambda", *LISTING_HEADERS),
         f"{stage.link('main', stage.main.parent)}/{stage.main.name}",
     ]
 
@@ -105,27 +107,31 @@ def _toolkit_aliases(stage: Stage, frameworks: Sequence[Framework]) -> list[Path
     return [stage.root / "aliases"] if links else []
 
 
-def dependencies(stage: Stage) -> set[str]:
+def dependencies(stage: Stage, rule_file: str = "rule.d") -> set[str]:
     """The files outside the stage that a run with `source_arguments` has read."""
     searched = [*_host_compiler().include_dirs, *map(str, toolkit.find().include_dirs)]
     # The wheels version these parts apart from nvcc itself.
     programs = {
         str(_programs_folder() / part) for part in ("ptxas", "../nvvm/bin/cicc", "../nvvm/libdevice/libdevice.10.bc")
     }
-    return external.outside_headers(stage, "rule.d", searched) | programs
+    return external.outside_headers(stage, rule_file, searched) | programs
 
 
 def build(snapshot: Snapshot, stage: Stage, arch: str, expressions: Sequence[str], source: Sequence[str]) -> Binary:
     """`source` is what `source_arguments` gave."""
     name, flags = snapshot.source.name, cuda_flags.flags(snapshot.options, arch)
     run(name, stage, [*flags, *source, "-ptx", "-o", "named.ptx"])
-    named = (stage.root / "named.ptx").read_text(errors="replace")
-    symbols = {expressions[int(place)]: symbol for place, symbol in _SYMBOL_VARIABLE.findall(named)}
-    # Remove those variables again. In a debug build the debugging information still names them, so put 0 there.
-    ptx = re.sub(r"\bgpuops_symbol_\d+\b", "0", _SYMBOL_VARIABLE.sub("", named))
+    ptx, symbols = take_names((stage.root / "named.ptx").read_text(errors="replace"), expressions)
     (stage.root / "code.ptx").write_text(ptx)
     log = run(name, stage, [*flags, "-cubin", "code.ptx", "-o", "code.cubin"])
     return Binary(ptx, (stage.root / "code.cubin").read_bytes(), symbols, log)
+
+
+def take_names(ptx: str, expressions: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """The PTX without the variables of `naming_code`, and the symbol that they gave for each expression."""
+    symbols = {expressions[int(place)]: symbol for place, symbol in _SYMBOL_VARIABLE.findall(ptx)}
+    # In a debug build the debugging information still names them, so put 0 there.
+    return re.sub(r"\bgpuops_symbol_\d+\b", "0", _SYMBOL_VARIABLE.sub("", ptx)), symbols
 
 
 def _programs_folder() -> Path:
@@ -141,7 +147,10 @@ def _folder_of(path: str, _stamp: str) -> Path:
 
 
 def run(name: str, stage: Stage, arguments: Sequence[str]) -> str:
-    works, log = external.run([toolkit.find_nvcc(), *arguments], stage.root, {"TMPDIR": "."})
+    return checked(name, stage, *external.run([toolkit.find_nvcc(), *arguments], stage.root, {"TMPDIR": "."}))
+
+
+def checked(name: str, stage: Stage, works: bool, log: str) -> str:
     if works:
         return log
     if reason := _UNUSABLE_HOST_COMPILER.search(log):

@@ -13,8 +13,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import CompileError, CompilerMissing
-from . import diagnostics, external, frameworks, headers, names, nvcc, nvrtc, signature, toolkit
+from . import diagnostics, external, frameworks, headers, host_code, names, nvcc, nvrtc, signature, toolkit
 from .binary import Binary
+from .cpp_declarations import always_launches
 from .device_code import DeviceCode
 from .frameworks import Framework
 from .snapshot import Snapshot, Stage, write_files
@@ -57,25 +58,41 @@ class CudaRoute:
     def build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> Built:
         probed = kernels if self.with_probe else []
         expressions = [*map(names.address, kernels), *map(signature.probe_expression, probed)]
+        prepares = self._prepares_host_code(snapshot, kernels)
         # Without the probe, an error at the end of the file is not blamed on our lines.
-        after = signature.PROBE if probed else ""
+        after = signature.PROBE if probed or prepares else ""
         if kernels and self.compiler == "nvcc":
             after += nvcc.naming_code(expressions)
+        if prepares:
+            after += f"#ifndef __CUDA_ARCH__\n{host_code.PROBE}#endif\n"
         edit = DeviceCode(snapshot, kernels, self._namespaces()).blank_the_rest if self.device_only else str
         stage = snapshot.stage(scratch, before=headers.PRELUDE if self.prelude else "", after=after, edit=edit)
-        supplied = write_files(scratch / "supplied", self._supplied_headers(snapshot))
-        name, start = snapshot.source.name, _cpu_seconds()
+        start = _cpu_seconds()
         try:
-            if self.compiler == "nvrtc":
-                binary = nvrtc.build(name, stage, snapshot.options, self.arch, expressions, [supplied, headers.FOLDER])
-            else:
-                source = self._nvcc_arguments(snapshot, stage, supplied)
-                binary = nvcc.build(snapshot, stage, self.arch, expressions, source)
+            binary, dependencies = self._compile(snapshot, stage, expressions, prepares)
         except CompileError as error:
             raise self._with_advice(error, snapshot) from None
-        dependencies = nvcc.dependencies(stage) if self.compiler == "nvcc" else ()
-        binary = replace(_with_plain_name(binary, name), seconds=_cpu_seconds() - start)
+        seconds = binary.seconds or _cpu_seconds() - start
+        binary = replace(_with_plain_name(binary, snapshot.source.name), seconds=seconds)
         return Built(binary.to_bytes(), dependencies)
+
+    def _prepares_host_code(self, snapshot: Snapshot, kernels: Sequence[str]) -> bool:
+        is_whole = self.compiler == "nvcc" and self.with_probe and not self.device_only
+        return is_whole and host_code.is_worth_preparing(snapshot, kernels)
+
+    def _compile(
+        self, snapshot: Snapshot, stage: Stage, expressions: Sequence[str], prepares: bool
+    ) -> tuple[Binary, set[str]]:
+        """Also return the files outside the stage that were read."""
+        name, supplied = snapshot.source.name, write_files(stage.root / "supplied", self._supplied_headers(snapshot))
+        if self.compiler == "nvrtc":
+            if not self.device_only and always_launches(snapshot.source.text):  # NVRTC would say so after all headers.
+                raise diagnostics.failure(name, "NVRTC", "A launch with <<< is not allowed in JIT mode.", stage)
+            return nvrtc.build(name, stage, snapshot.options, self.arch, expressions, [supplied, headers.FOLDER]), set()
+        arguments = snapshot, stage, self.arch, expressions, self._nvcc_arguments(snapshot, stage, supplied)
+        if prepares and (built := host_code.build_and_prepare(*arguments)):
+            return built
+        return nvcc.build(*arguments), nvcc.dependencies(stage)
 
     def _namespaces(self) -> list[str]:
         """Those of host libraries whose real headers are in use."""

@@ -32,8 +32,8 @@ def build_once(key: Iterable[str], build: Callable[[Path], Built], activity: str
 
     def build_and_stamp() -> bytes:
         with tempfile.TemporaryDirectory(prefix="gpuops-") as scratch:
-            content, dependencies = build(Path(scratch).resolve())
-        return json.dumps({path: stamp(path) for path in dependencies}).encode() + b"\n" + content
+            built = build(Path(scratch).resolve())
+        return _stamped(built)
 
     name = cache.digest([_OWN_CODE, *key])
     stored = _recent.get(name)
@@ -46,6 +46,19 @@ def build_once(key: Iterable[str], build: Callable[[Path], Built], activity: str
     return stored.partition(b"\n")[2]
 
 
+def keep(key: Iterable[str], built: Built) -> None:
+    """Store what a build has made on the side, for `find`."""
+    cache.write([_OWN_CODE, *key], _stamped(built))
+
+
+def find(key: Iterable[str]) -> Built | None:
+    stored = cache.read([_OWN_CODE, *key])
+    if stored is None or not _is_current(stored):
+        return None
+    stamps, _, content = stored.partition(b"\n")
+    return Built(content, json.loads(stamps))
+
+
 def recall(key: Iterable[str]) -> Any:
     stored = cache.read([_OWN_CODE, *key])
     return json.loads(stored) if stored else None
@@ -53,6 +66,10 @@ def recall(key: Iterable[str]) -> Any:
 
 def remember(key: Iterable[str], value: object) -> None:
     cache.write([_OWN_CODE, *key], json.dumps(value).encode())
+
+
+def _stamped(built: Built) -> bytes:
+    return json.dumps({path: stamp(path) for path in built.dependencies}).encode() + b"\n" + built.content
 
 
 def _is_current(stored: bytes) -> bool:

@@ -2,14 +2,14 @@
 
 import ctypes
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from ..compiler import Program, names
 from ..compiler.builder import Builder, Result
-from ..compiler.cpp_declarations import Declaration, declarations, flatten, spell
+from ..compiler.cpp_declarations import Declaration, declarations, spell
 from ..compiler.host_program import HostFunction, described_function, is_member, load_library
 from ..errors import CompileError, UnknownName
 from ..ptx.demangle import demangle
@@ -66,6 +66,7 @@ class LauncherProgram:
         self._program = program
         snapshot, source = program.snapshot, program.source
         self._builder = Builder(snapshot, [LauncherRoute(program.arch, for_gpu)])
+        self._first_builder = Builder(snapshot, [LauncherRoute(program.arch, for_gpu, instantiates=False)])
         self._texts = [*(text for text in snapshot.headers.values() if "<<<" in text), source.text]
         expander = Builder(snapshot, [ExpandingRoute(program.arch, for_gpu)])
         self._expanded = expander.build([]).content.decode(errors="replace")
@@ -127,18 +128,17 @@ class LauncherProgram:
 
     @cached_property
     def _likely(self) -> list[str]:
+        """None of these may instantiate a template that the file does not."""
         plain = [name for name, found in self._declared.items() if len(found) == 1 and not found[0].is_template]
         instances = [names.qualify(each, self._declared) for each in _EXPLICIT_INSTANCE.findall(self._expanded)]
         guesses = [*plain, *self._handlers, *(each for each in instances if names.bare(each) in self._declared)]
-        classes = (
-            names.qualify(each, self._functors) for text in self._texts for each in _EXPLICIT_CLASS.findall(text)
-        )
+        classes = (names.qualify(each, self._functors) for each in _EXPLICIT_CLASS.findall(self._expanded))
         guesses += [each for each in classes if names.bare(each) in self._functors]
         return list(dict.fromkeys(self._address(name) for name in guesses))
 
     @cached_property
     def _base(self) -> Build:
-        return _as_build(self._builder.build(self._likely, guessed=True))
+        return _as_build(self._first_builder.build(self._likely, guessed=True))
 
     def _address(self, name: str) -> str:
         """A launcher may share its name with its kernel. Its parameters tell them apart."""
@@ -173,6 +173,4 @@ def _as_build(result: Result) -> Build:
 
 
 def _is_on_the_host(function: Declaration) -> bool:
-    words: Sequence[str] = list(flatten(function.head[: function.parameter_list]))
-    is_device_code = "__global__" in words or ("__device__" in words and "__host__" not in words)
-    return not is_device_code and not is_member(function)
+    return not function.is_device_code and not is_member(function)

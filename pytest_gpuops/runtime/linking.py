@@ -1,28 +1,26 @@
 """Compiles a CUDA source with its host code, and links it against the stand-in and, for a GPU, the real runtime."""
 
 import json
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import cache
-from ..compiler import cuda_flags, cxx, diagnostics, external, nvcc, toolkit
+from ..compiler import cuda_flags, cxx, diagnostics, external, host_code, nvcc, signature, toolkit
+from ..compiler.nvcc_passes import OBJECT, Passes
 from ..compiler.snapshot import Snapshot, Stage
 from ..compiler.store import Built
 from ..errors import CompileError, Unsupported
 from . import build, flags, host_lines
 
 _SUPPORT = Path(__file__).with_name("native") / "launcher_support.cpp"
-_ARGUMENTS = build.HEADERS / "made_arguments.h"
-_OWN_CODE = cache.digest(path.read_bytes() for path in (Path(__file__), Path(flags.__file__), _SUPPORT, _ARGUMENTS))
+_OWN_CODE = cache.digest(path.read_bytes() for path in (Path(__file__), Path(flags.__file__), _SUPPORT))
 # Two copies of one source, such as a rehearsal's and the GPU's, must share no static variable.
 _PRIVATE_SYMBOLS = ("-fPIC", "-fvisibility=hidden", "-fno-gnu-unique")
-_LAUNCH = re.compile(r"<<<|cudaLaunch|cublas")
-_EXPANDED_QUALIFIER = re.compile(rb"__attribute__\(\((global|device|host|constant|shared|managed)\)\)")
 _NVIDIA_LIBRARY = re.compile(r"cublasLt|cublas|cudnn|cufft|curand|cusolver|cusparse|nvrtc")
 _UNDECLARED = re.compile(rf'(?:identifier "|fatal error: )((?:{_NVIDIA_LIBRARY.pattern})[\w.]*)', re.IGNORECASE)
 
@@ -48,6 +46,8 @@ class LauncherRoute:
 
     arch: str
     for_gpu: bool
+    instantiates: bool = True
+    """May a function be a new instance of a template? Then it may launch kernels that `load_kernels` has not built."""
     caveat = None
 
     def identity(self) -> str:
@@ -57,37 +57,41 @@ class LauncherRoute:
         return False
 
     def build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> Built:
-        stage = snapshot.stage(scratch, after=cxx.exports(kernels, _ARGUMENTS))
-        self._compile(snapshot, stage)
+        stage = snapshot.stage(scratch, after=signature.PROBE + host_code.PROBE + cxx.exports(kernels))
+        with _naming_missing_libraries(snapshot):
+            dependencies = self._compile(snapshot, stage, kernels)
         build.write_libraries(scratch / "stand_in")
         emulated = _link(snapshot, stage, flags.link_flags("stand_in"))
         real = _link(snapshot, stage, self._real_libraries(snapshot, stage)) if self.for_gpu else b""
-        return Built(Libraries(emulated, real).to_bytes(), nvcc.dependencies(stage))
+        return Built(Libraries(emulated, real).to_bytes(), dependencies)
 
-    def _compile(self, snapshot: Snapshot, stage: Stage) -> None:
-        options, virtual = snapshot.options, self.arch.replace("sm_", "compute_")
-        ours = [flag for flag in cuda_flags.flags(options, self.arch) if flag != f"-arch={self.arch}"]
-        ours += [f"-gencode=arch={virtual},code={code}" for code in ([self.arch] if self.for_gpu else []) + [virtual]]
-        ours += ["--no-compress", "-O0" if options.debug else "-O1", "-Xcompiler=-w"]
-        ours.append(f"-Xcompiler={','.join([*cxx.LINE_TABLES, *flags.HOST_FLAGS, *_PRIVATE_SYMBOLS])}")
-        self._run_nvcc(snapshot, stage, [*ours, "-c", "-o", "host.o"])
+    def _compile(self, snapshot: Snapshot, stage: Stage, functions: Sequence[str]) -> Iterable[str]:
+        """Make host.o. Return the files outside the stage that were read."""
+        options = snapshot.options
+        arguments = cuda_flags.object_flags(options, self.arch, with_cubin=self.for_gpu)
+        arguments += ["-O0" if options.debug else "-O1", "-Xcompiler=-w"]
+        arguments.append(f"-Xcompiler={','.join([*cxx.LINE_TABLES, *flags.HOST_FLAGS, *_PRIVATE_SYMBOLS])}")
+        arguments += self._source_arguments(snapshot, stage)
+        if (passes := Passes.of(snapshot, stage, arguments)) is None:
+            nvcc.run(snapshot.source.name, stage, [*arguments, "-c", "-o", OBJECT])
+            return nvcc.dependencies(stage)
+        if not self.instantiates and (prepared := host_code.prepared(snapshot, self.arch)):
+            main, *included = prepared.sources
+            sources = [main + cxx.exports(functions).encode(), *included]
+            for path, content in zip(passes.host_sources, sources, strict=True):
+                path.write_bytes(content)
+            passes.compile_host_code()
+            return prepared.dependencies
+        with passes.separating_host_code() as separated:
+            passes.make_ptx()
+            passes.assemble()
+        separated.result()
+        passes.compile_host_code()
+        return passes.dependencies("device") | passes.dependencies("host")
 
-    def _run_nvcc(self, snapshot: Snapshot, stage: Stage, arguments: Sequence[str]) -> None:
+    def _source_arguments(self, snapshot: Snapshot, stage: Stage) -> list[str]:
         first_dirs = [] if self._has_nvidias_cublas() else [build.FALLBACK_HEADERS]
-        source = nvcc.source_arguments(snapshot, stage, first_dirs=first_dirs)
-        if "-E" in arguments:  # nvcc would refuse to list the headers too, but its preprocessor will.
-            source = [f"-Xcompiler={flag}" if flag in ("-MD", "-MF", "rule.d") else flag for flag in source]
-        try:
-            nvcc.run(snapshot.source.name, stage, [*arguments, *source])
-        except CompileError as error:
-            missing = _UNDECLARED.search(error.log)
-            if missing is None or diagnostics.blames_a_name(error):
-                raise
-            package = "nvidia-" + _NVIDIA_LIBRARY.findall(missing[1].lower())[0].replace("nvrtc", "cuda-nvrtc")
-            raise Unsupported(
-                f"The host code of {snapshot.source.name} needs {missing[1]}, which is neither emulated nor installed. "
-                f"With `pip install {package}` the file compiles, and whatever does not call it can run."
-            ) from None
+        return nvcc.source_arguments(snapshot, stage, first_dirs=first_dirs)
 
     def _has_nvidias_cublas(self) -> bool:
         return any((folder / "cublas_api.h").exists() for folder in build.cuda_include_dirs())
@@ -96,7 +100,7 @@ class LauncherRoute:
         """The static runtime, as nvcc links by default, and those of NVIDIA's libraries that the code calls."""
         from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
-        _, undefined = external.run(["nm", "--undefined-only", "--format=just-symbols", "host.o"], stage.root)
+        _, undefined = external.run(["nm", "--undefined-only", "--format=just-symbols", OBJECT], stage.root)
         names = {match[0] for symbol in undefined.split() if (match := _NVIDIA_LIBRARY.match(symbol))}
         paths: list[str] = []
         for name in sorted(names if self._has_nvidias_cublas() else names - {"cublas", "cublasLt"}):
@@ -104,7 +108,7 @@ class LauncherRoute:
                 paths.append(load_nvidia_dynamic_lib(name).abs_path)
             except DynamicLibNotFoundError:
                 continue  # Its functions then raise Unsupported.
-        _, steps = external.run([toolkit.find_nvcc(), "--dryrun", "-shared", "host.o"], stage.root)
+        _, steps = external.run([toolkit.find_nvcc(), "--dryrun", "-shared", OBJECT], stage.root)
         folders = re.findall(r'"-L([^"]+)"', steps) + [f"{folder}/../lib" for folder in build.cuda_include_dirs()]
         driver = ["-l:libcuda.so.1"] if re.search(r"^cu[A-Z]", undefined, re.MULTILINE) else []
         return [
@@ -115,19 +119,34 @@ class LauncherRoute:
 
 @dataclass(frozen=True)
 class ExpandingRoute(LauncherRoute):
-    """Gives the user's own text with its macros expanded, which shows the functions that it really defines.
-
-    Of the headers it keeps those that launch kernels. The others hold helpers, which can still be asked for.
-    """
+    """Gives `host_code.own_text`."""
 
     def build(self, snapshot: Snapshot, kernels: Sequence[str], scratch: Path) -> Built:
+        if prepared := host_code.prepared(snapshot, self.arch):
+            return Built(prepared.own_text, prepared.dependencies)
         stage = snapshot.stage(scratch)
-        self._run_nvcc(snapshot, stage, [*cuda_flags.flags(snapshot.options, self.arch), "-E", "-o", "expanded.ii"])
-        pieces = cxx.texts_by_file((scratch / "expanded.ii").read_bytes())
-        wanted = {os.fsencode(path) for path, text in snapshot.headers.items() if _LAUNCH.search(text)}
-        wanted.add(pieces[-1][0])  # The source comes last.
-        text = b"".join(piece for file, piece in pieces if file in wanted)
-        return Built(_EXPANDED_QUALIFIER.sub(rb"__\1__", text), nvcc.dependencies(stage))
+        # nvcc would refuse to list the headers too, but its preprocessor will.
+        source = self._source_arguments(snapshot, stage)
+        source = [f"-Xcompiler={flag}" if flag in nvcc.LISTING_HEADERS else flag for flag in source]
+        arguments = [*cuda_flags.flags(snapshot.options, self.arch), "-E", "-o", "expanded.ii", *source]
+        with _naming_missing_libraries(snapshot):
+            nvcc.run(snapshot.source.name, stage, arguments)
+        return Built(host_code.own_text(snapshot, (scratch / "expanded.ii").read_bytes()), nvcc.dependencies(stage))
+
+
+@contextmanager
+def _naming_missing_libraries(snapshot: Snapshot) -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        missing = _UNDECLARED.search(error.log)
+        if missing is None or diagnostics.blames_a_name(error):
+            raise
+        package = "nvidia-" + _NVIDIA_LIBRARY.findall(missing[1].lower())[0].replace("nvrtc", "cuda-nvrtc")
+        raise Unsupported(
+            f"The host code of {snapshot.source.name} needs {missing[1]}, which is neither emulated nor installed. "
+            f"With `pip install {package}` the file compiles, and whatever does not call it can run."
+        ) from None
 
 
 def _with_search_paths(libraries: Sequence[str | Path]) -> list[str]:
@@ -138,7 +157,7 @@ def _with_search_paths(libraries: Sequence[str | Path]) -> list[str]:
 
 def _link(snapshot: Snapshot, stage: Stage, runtime: Sequence[str]) -> bytes:
     """What no library defines raises `Unsupported` only if it is used, so the file's other functions still run."""
-    command = [*build.compiler(), "-shared", "-pthread", *_PRIVATE_SYMBOLS, "-o", "linked.so", "host.o", str(_SUPPORT)]
+    command = [*build.compiler(), "-shared", "-pthread", *_PRIVATE_SYMBOLS, "-o", "linked.so", OBJECT, str(_SUPPORT)]
     command.append("-Wl,-Bsymbolic,--wrap=__cudaRegisterVar,--wrap=__cudaRegisterManagedVar,--no-demangle,-z,defs")
     libraries = [*runtime, *_with_search_paths([path for each in snapshot.frameworks for path in each.libraries])]
     if any("openmp" in flag for flag in snapshot.options.flags):
@@ -154,7 +173,7 @@ def _link(snapshot: Snapshot, stage: Stage, runtime: Sequence[str]) -> bytes:
 
 def _stand_ins(stage: Stage, symbols: set[str]) -> str:
     """C++ for each symbol. A variable gets pages that cannot be read, with a name that `guard` knows."""
-    _, relocations = external.run(["objdump", "--reloc", "host.o"], stage.root)
+    _, relocations = external.run(["objdump", "--reloc", OBJECT], stage.root)
     called = symbols & set(re.findall(r"R_\w+_(?:PLT32|CALL26|JUMP26)\s+([\w$]+)", relocations))
     variables = (
         f'alignas(65536) __attribute__((visibility("default"))) char {host_lines.UNDEFINED}{name}[65536];\n'

@@ -30,6 +30,8 @@ void __real___cudaRegisterManagedVar(void**, void*, char*, const char*, int, siz
 
 void __wrap___cudaRegisterVar(void** module, void* host, char* device, const char* symbol, int is_extern, size_t bytes,
                               int is_constant, int is_global) {
+    // compiler/nvcc.py has added these variables to the source, and has removed them from the PTX.
+    if (__builtin_strncmp(symbol, "gpuops_symbol_", 14) == 0) return;
     variables = new Variable{module, host, false, symbol, bytes, variables};
     __real___cudaRegisterVar(module, host, device, symbol, is_extern, bytes, is_constant, is_global);
 }

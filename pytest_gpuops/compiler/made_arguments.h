@@ -1,5 +1,4 @@
 // Appended to a source whose launchers are called, after host_probe.h. It says how to pass what is not plain data.
-#include <stdexcept>
 #include <type_traits>
 
 namespace gpuops_probe {
@@ -30,6 +29,13 @@ template <class... gpuops_Ts> struct gpuops_overload<void(gpuops_Ts...)> {
     }
 };
 
+// This stands in for std::runtime_error, whose header would add a third to the build of a small file.
+template <class gpuops_Text> struct gpuops_bad_status : std::exception {
+    gpuops_Text gpuops_text;
+    explicit gpuops_bad_status(gpuops_Text gpuops_given) : gpuops_text(gpuops_given) {}
+    const char* what() const noexcept override { return &gpuops_text[0]; }
+};
+
 // A result such as absl::Status cannot cross into Python, so a bad one becomes an exception.
 template <class gpuops_R, class = void> struct gpuops_outcome {
     template <class gpuops_F> static gpuops_R gpuops_of(gpuops_F gpuops_run) { return gpuops_run(); }
@@ -38,7 +44,8 @@ template <class gpuops_R, class = void> struct gpuops_outcome {
 template <class gpuops_R> struct gpuops_outcome<gpuops_R, decltype(void(gpuops_R().ok()), void(gpuops_R().ToString()))> {
     template <class gpuops_F> static void gpuops_of(gpuops_F gpuops_run) {
         const gpuops_R gpuops_status = gpuops_run();
-        if (!gpuops_status.ok()) throw std::runtime_error(gpuops_status.ToString());
+        using gpuops_Text = typename std::decay<decltype(gpuops_status.ToString())>::type;
+        if (!gpuops_status.ok()) throw gpuops_bad_status<gpuops_Text>(gpuops_status.ToString());
     }
     using gpuops_type = void;
 };
