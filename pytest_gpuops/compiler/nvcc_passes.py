@@ -52,6 +52,7 @@ class Passes:
                 return None
             else:
                 commands[kind] = line.replace(" --gen_module_id_file", "")
+        commands.setdefault("ptxas", "true")  # CUDA 12 runs it only for a cubin.
         if not works or len(commands) < len(_MARKS) or os.name != "posix":
             return None
         passes = cls(snapshot.source.name, stage, commands, variables)
