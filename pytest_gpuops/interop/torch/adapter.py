@@ -172,8 +172,9 @@ class FrameworkAdapter(Adapter):
         )
         buffer = np.full(start + extent + margin, filler, array.dtype)
         _view(buffer, array.shape, steps, start)[...] = array
-        tensor = self._flat_copy(buffer).as_strided(array.shape, steps, start).detach()
-        tensor.gpuops_layout = buffer, array.shape, steps, start
+        flat, layout = self._flat_copy(buffer), (array.shape, steps, start)
+        tensor = flat.as_strided_(*layout) if self._quick_empty else flat.as_strided(*layout).detach()
+        tensor.gpuops_layout = (buffer, *layout)
         return tensor
 
     def _flat_copy(self, array: Array) -> Tensor:

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from ...devices import poison
-from ...host_bytes import Bytes
+from ...host_bytes import Bytes, array_at
 from ..torch import internals
 from ..torch.eager import numpy_dtype
 from .state import Change, Session, open_sessions
@@ -149,13 +149,14 @@ def _poison(tensor: Any, session: Session) -> None:
     is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and (tensor.is_cpu or tensor.is_cuda)
     if not is_plain or not internals.has_storage(tensor) or internals.is_functional(tensor):
         return
-    if not 0 < tensor.untyped_storage().nbytes() <= LARGEST_TRACKED or not tensor.numel():
+    storage, pattern = tensor.untyped_storage(), _pattern(tensor.dtype)
+    if not 0 < (nbytes := storage.nbytes()) <= LARGEST_TRACKED or not tensor.numel():
         return
-    span = Span(tensor, session.device)
-    if span.allocation is not None:
+    if tensor.is_cpu:
+        array_at(storage.data_ptr(), nbytes // pattern.itemsize, pattern.dtype).fill(pattern)
+    elif (span := Span(tensor, session.device)).allocation is None:
+        span.fill_on_gpu(pattern)
+    else:
         return
-    span.fill(_pattern(tensor.dtype))
     if tensor.dtype not in _FLOATS:
-        span.storage.gpuops_garbage = _Record(
-            np.ones(span.storage.nbytes(), np.uint8), [None], internals.version_of(tensor)
-        )
+        storage.gpuops_garbage = _Record(np.ones(nbytes, np.uint8), [None], internals.version_of(tensor))

@@ -96,21 +96,28 @@ class Copy:
             self.whole.write(self._content)
 
 
+def _overlapping(spans: Sequence[Span]) -> list[list[int]]:
+    """The places of the spans, in groups that share no byte with each other."""
+    groups: list[list[int]] = []
+    # Most tensors lie well apart, and only those before the next gap need a closer look.
+    recent, end = 0, 0
+    for address, place in sorted([(span.address, place) for place, span in enumerate(spans)]):
+        span, group = spans[place], [place]
+        if address >= end:
+            recent = len(groups)
+        else:
+            for other in [each for each in groups[recent:] if any(span.overlaps(spans[member]) for member in each)]:
+                groups.remove(other)
+                group = sorted(group + other)
+        groups.append(group)
+        end = max(end, address + span.footprint.extent)
+    return sorted(groups)
+
+
 class Memory:
     def __init__(self, tensors: Sequence[Any], session: Session) -> None:
         spans = [Span(tensor, session.device) for tensor in tensors]
-        groups: list[list[int]] = []
-        # Most tensors lie well apart, and only those before the next gap need a closer look.
-        recent, end = 0, 0
-        for place in sorted(range(len(spans)), key=lambda place: spans[place].address):
-            span, group = spans[place], [place]
-            recent = len(groups) if span.address >= end else recent
-            for other in [each for each in groups[recent:] if any(span.overlaps(spans[member]) for member in each)]:
-                groups.remove(other)
-                group += other
-            groups.append(sorted(group))
-            end = max(end, span.address + span.footprint.extent)
-        groups.sort()
+        groups = _overlapping(spans)
         self.copies = [Copy([(tensors[place], spans[place]) for place in group], session) for group in groups]
         copied = [copy for copy in self.copies if not copy.is_in_place]
         for copy, content in zip(copied, read_all([copy.whole for copy in copied]), strict=True):

@@ -61,12 +61,9 @@ class Span:
         elif self.footprint.run:
             self.on_gpu().copy_(torch.from_numpy(np.ascontiguousarray(data)))
 
-    def fill(self, word: np.unsignedinteger[Any]) -> None:
-        """Repeat the bits of one element, or one byte."""
-        if self.gpu is None:
-            self._as_array().view(word.dtype)[...] = word
-        else:
-            self.on_gpu().view(getattr(torch, f"int{8 * word.itemsize}")).fill_(int(word.view(f"i{word.itemsize}")))
+    def fill_on_gpu(self, word: np.unsignedinteger[Any]) -> None:
+        """Repeat the bits of one element, or one byte, in a GPU's memory."""
+        self.on_gpu().view(getattr(torch, f"int{8 * word.itemsize}")).fill_(int(word.view(f"i{word.itemsize}")))
 
     def overlaps(self, other: "Span") -> bool:
         """Exactly, so the columns of one matrix do not."""
