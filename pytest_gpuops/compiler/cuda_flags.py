@@ -31,5 +31,6 @@ def flags(options: BuildOptions, arch: str) -> list[str]:
 def object_flags(options: BuildOptions, arch: str, *, with_cubin: bool) -> list[str]:
     """For `nvcc -c`. The object gets PTX that the stand-in for the CUDA runtime can read."""
     virtual = arch.replace("sm_", "compute_")
+    for_host = ["-O0" if options.debug else "-O1", "-Xcompiler=-fPIC"]  # These define macros, so every pass needs them.
     images = [f"-gencode=arch={virtual},code={code}" for code in [arch] * with_cubin + [virtual]]
-    return [*(flag for flag in flags(options, arch) if flag != f"-arch={arch}"), *images, "--no-compress"]
+    return [*(flag for flag in flags(options, arch) if flag != f"-arch={arch}"), *images, "--no-compress", *for_host]

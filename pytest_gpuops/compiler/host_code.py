@@ -9,7 +9,6 @@ import io
 import json
 import os
 import re
-import time
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,12 +51,10 @@ def build_and_prepare(
     if passes is None:
         return None
     with passes.separating_host_code() as separated:
-        start = time.perf_counter()
         passes.make_ptx()
         ptx, symbols = nvcc.take_names(passes.ptx.read_text(errors="replace"), expressions)
         passes.ptx.write_text(ptx)
         log = passes.assemble()
-        seconds = time.perf_counter() - start  # CPU time would count the host code's too.
         text, dependencies = own_text(snapshot, passes.preprocessed.read_bytes()), passes.dependencies("device")
     try:
         separated.result()
@@ -67,7 +64,7 @@ def build_and_prepare(
         parts = [text, *(path.read_bytes() for path in passes.host_sources)]
         content = json.dumps(list(map(len, parts))).encode() + b"\n" + zlib.compress(b"".join(parts), 1)
         store.keep(_key(snapshot, arch), store.Built(content, dependencies | passes.dependencies("host")))
-    return Binary(ptx, passes.cubin.read_bytes(), symbols, log, seconds), dependencies
+    return Binary(ptx, passes.cubin.read_bytes(), symbols, log), dependencies
 
 
 def prepared(snapshot: Snapshot, arch: str) -> Prepared | None:

@@ -29,11 +29,13 @@ template <class... gpuops_Ts> struct gpuops_overload<void(gpuops_Ts...)> {
     }
 };
 
-// This stands in for std::runtime_error, whose header would add a third to the build of a small file.
-template <class gpuops_Text> struct gpuops_bad_status : std::exception {
-    gpuops_Text gpuops_text;
-    explicit gpuops_bad_status(gpuops_Text gpuops_given) : gpuops_text(gpuops_given) {}
-    const char* what() const noexcept override { return &gpuops_text[0]; }
+// This stands in for std::runtime_error, whose header would slow the build of a small file.
+struct gpuops_bad_status : std::exception {
+    char gpuops_text[1024];
+    template <class gpuops_Text> explicit gpuops_bad_status(const gpuops_Text& gpuops_given) {
+        __builtin_snprintf(gpuops_text, sizeof gpuops_text, "%s", &gpuops_given[0]);
+    }
+    const char* what() const noexcept override { return gpuops_text; }
 };
 
 // A result such as absl::Status cannot cross into Python, so a bad one becomes an exception.
@@ -44,8 +46,7 @@ template <class gpuops_R, class = void> struct gpuops_outcome {
 template <class gpuops_R> struct gpuops_outcome<gpuops_R, decltype(void(gpuops_R().ok()), void(gpuops_R().ToString()))> {
     template <class gpuops_F> static void gpuops_of(gpuops_F gpuops_run) {
         const gpuops_R gpuops_status = gpuops_run();
-        using gpuops_Text = typename std::decay<decltype(gpuops_status.ToString())>::type;
-        if (!gpuops_status.ok()) throw gpuops_bad_status<gpuops_Text>(gpuops_status.ToString());
+        if (!gpuops_status.ok()) throw gpuops_bad_status(gpuops_status.ToString());
     }
     using gpuops_type = void;
 };

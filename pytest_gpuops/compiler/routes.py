@@ -60,11 +60,11 @@ class CudaRoute:
         expressions = [*map(names.address, kernels), *map(signature.probe_expression, probed)]
         prepares = self._prepares_host_code(snapshot, kernels)
         # Without the probe, an error at the end of the file is not blamed on our lines.
-        after = signature.PROBE if probed or prepares else ""
+        after = signature.PROBE if probed else ""
         if kernels and self.compiler == "nvcc":
             after += nvcc.naming_code(expressions)
         if prepares:
-            after += f"#ifndef __CUDA_ARCH__\n{host_code.PROBE}#endif\n"
+            after += f"#ifndef __CUDA_ARCH__\n{'' if probed else signature.PROBE}{host_code.PROBE}#endif\n"
         edit = DeviceCode(snapshot, kernels, self._namespaces()).blank_the_rest if self.device_only else str
         stage = snapshot.stage(scratch, before=headers.PRELUDE if self.prelude else "", after=after, edit=edit)
         start = _cpu_seconds()
@@ -72,7 +72,7 @@ class CudaRoute:
             binary, dependencies = self._compile(snapshot, stage, expressions, prepares)
         except CompileError as error:
             raise self._with_advice(error, snapshot) from None
-        seconds = binary.seconds or _cpu_seconds() - start
+        seconds = (_cpu_seconds() - start) / (2 if prepares else 1)  # The host's side takes as long as the kernels'.
         binary = replace(_with_plain_name(binary, snapshot.source.name), seconds=seconds)
         return Built(binary.to_bytes(), dependencies)
 
@@ -86,7 +86,9 @@ class CudaRoute:
         """Also return the files outside the stage that were read."""
         name, supplied = snapshot.source.name, write_files(stage.root / "supplied", self._supplied_headers(snapshot))
         if self.compiler == "nvrtc":
-            if not self.device_only and always_launches(snapshot.source.text):  # NVRTC would say so after all headers.
+            kernels_may_launch = any(re.search(r"rdc|relocatable", flag) for flag in snapshot.options.flags)
+            if not (self.device_only or kernels_may_launch) and always_launches(snapshot.source.text):
+                # NVRTC would say so only after it has read all the headers.
                 raise diagnostics.failure(name, "NVRTC", "A launch with <<< is not allowed in JIT mode.", stage)
             return nvrtc.build(name, stage, snapshot.options, self.arch, expressions, [supplied, headers.FOLDER]), set()
         arguments = snapshot, stage, self.arch, expressions, self._nvcc_arguments(snapshot, stage, supplied)

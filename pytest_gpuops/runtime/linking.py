@@ -67,10 +67,8 @@ class LauncherRoute:
 
     def _compile(self, snapshot: Snapshot, stage: Stage, functions: Sequence[str]) -> Iterable[str]:
         """Make host.o. Return the files outside the stage that were read."""
-        options = snapshot.options
-        arguments = cuda_flags.object_flags(options, self.arch, with_cubin=self.for_gpu)
-        arguments += ["-O0" if options.debug else "-O1", "-Xcompiler=-w"]
-        arguments.append(f"-Xcompiler={','.join([*cxx.LINE_TABLES, *flags.HOST_FLAGS, *_PRIVATE_SYMBOLS])}")
+        arguments = cuda_flags.object_flags(snapshot.options, self.arch, with_cubin=self.for_gpu)
+        arguments.append(f"-Xcompiler=-w,{','.join([*cxx.LINE_TABLES, *flags.HOST_FLAGS, *_PRIVATE_SYMBOLS])}")
         arguments += self._source_arguments(snapshot, stage)
         if (passes := Passes.of(snapshot, stage, arguments)) is None:
             nvcc.run(snapshot.source.name, stage, [*arguments, "-c", "-o", OBJECT])

@@ -26,11 +26,16 @@ template <int N> void general(int* y) { fill<N><<<1, 1>>>(y); }
 template void general<5>(int*);
 template <int N> struct Functor { void operator()(int* y) { fill<N><<<1, 1>>>(y); } };
 template struct Functor<6>;
+#ifdef __OPTIMIZE__
+void optimised(int* y) { fill<7><<<1, 1>>>(y); }
+#else
+void optimised(int* y) { fill<0><<<1, 1>>>(y); }
+#endif
 #if 0
-template struct Functor<7>;
+template struct Functor<8>;
 #endif
 """
-FIRST_BUILD = ["is_static", "is_inline", "is_anonymous", "with_lambda", "general<5>", "Functor<6>"]
+FIRST_BUILD = ["is_static", "is_inline", "is_anonymous", "with_lambda", "general<5>", "Functor<6>", "optimised"]
 
 
 def never_built(source):
@@ -58,17 +63,17 @@ def test_the_kernels_are_not_compiled_again_for_the_host_code(load_kernels, devi
     kernels = load_kernels(source=never_built(SOURCE))
     assert sum("cicc" in command.split()[2] for command in commands if command.startswith("/bin/sh")) == 1
     commands.clear()
-    assert results(kernels, device, FIRST_BUILD) == list(range(101, 107))
+    assert results(kernels, device, FIRST_BUILD) == list(range(101, 108))
     assert sum(command.startswith("/bin/sh") for command in commands) == 1
     # This instance needs a kernel that the file does not have.
     kernels.write_variable("offset", np.int32(200))
-    assert results(kernels, device, ["Functor<7>", "is_static"]) == [207, 201]
+    assert results(kernels, device, ["Functor<8>", "is_static"]) == [208, 201]
 
 
 @pytest.mark.parametrize("lacking", [(host_code, "prepared"), (Passes, "of")], ids=["evicted", "unknown passes"])
 def test_the_whole_file_is_built_where_nothing_was_kept(load_kernels, device, monkeypatch, lacking):
     monkeypatch.setattr(*lacking, lambda *_: None)
-    assert results(load_kernels(source=never_built(SOURCE)), device, FIRST_BUILD) == list(range(101, 107))
+    assert results(load_kernels(source=never_built(SOURCE)), device, FIRST_BUILD) == list(range(101, 108))
 
 
 def test_an_error_that_only_the_host_sees_waits_until_host_code_is_asked_for(load_kernels, device):
@@ -76,8 +81,27 @@ def test_an_error_that_only_the_host_sees_waits_until_host_code_is_asked_for(loa
     kernels, y = load_kernels(source=SOURCE + only_on_the_host), device.zeros(1, "int32")
     kernels["hidden"].launch(1, 1, y)
     assert y.numpy()[0] == 103
-    with pytest.raises(CompileError, match=r"source\.cu\(20\).*nowhere"):
+    with pytest.raises(CompileError, match=r"source\.cu\(25\).*nowhere"):
         kernels.host["is_static"]
+
+
+def test_an_error_at_the_end_of_the_file_is_not_blamed_on_our_headers(load_kernels):
+    with pytest.raises(CompileError, match="At end of source") as caught:
+        load_kernels(source="__global__ void k() {}\nvoid run() { k<<<1, 1>>>(); }\nstruct Open { int a; }")
+    assert "probe" not in str(caught.value)
+
+
+def test_the_message_of_a_bad_status_outlives_the_status(load_kernels):
+    source = """#include <string>
+    struct Status {
+        std::string text;
+        bool ok() const { return false; }
+        const char* ToString() const { return text.c_str(); }
+    };
+    struct Refuse { Status operator()() { return {std::string(40, 'x')}; } };
+    """
+    with pytest.raises(RuntimeError, match="x" * 40):
+        load_kernels(source=source).host["Refuse"]()
 
 
 @pytest.mark.parametrize(

@@ -228,3 +228,15 @@ def test_at_a_kink_any_slope_between_the_sides_is_right_whichever_autodiff_picks
 
     assert not any(relu_with(0))
     assert any(relu_with(1.2))
+
+
+def test_an_example_with_few_outputs_does_not_widen_the_bound_of_a_later_one():
+    def compact(x):
+        kept = x[x > 0] * np.float32(3)
+        return kept * np.float32(1.005 if kept.size > 9 else 1 + 2e-6)
+
+    variant = Variant("", compact, lambda x: x[x > 0] * 3, {"x": ("n", -9, 9)})
+    judge, domain = variant.judge("float32"), variant.domain("float32")
+    few, many = (domain.build(Recipe({"n": 10**5}, {"x": style}, 1)) for style in ("peak_last", "ordinary"))
+    assert judge.failure(few) is None
+    assert judge.failure(many).kind == "value"

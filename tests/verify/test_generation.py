@@ -186,3 +186,9 @@ def test_examples_are_of_one_kind_only_if_nothing_but_generated_floats_differs()
     assert len({(example.kind, example.sizes["n"], example.arguments["flag"]) for example in made}) == 4
     for other in (tensor("n", "int32", low=0, high="n"), lambda n: np.ones(n), st.just(object())):
         assert {example.kind for example in examples({**inputs, "other": other}, {"n": {3}})} == {None}
+
+
+@pytest.mark.parametrize("tile", [3, 24, 96, 192, 384, 768, 128, 1024])
+def test_some_size_is_one_past_a_whole_number_of_tiles(tile):
+    made = examples({"x": tensor("n", low=0, high=1)}, {"n": (2, 1100)})
+    assert any(example.sizes["n"] % tile == 1 for example in made)

@@ -7,7 +7,9 @@ To add an instruction:
    `Unsupported`. Get operands with `op.read`, build LLVM IR with `op.code`, and give the result to `op.write`.
    translation/operation.py has these. The result is uninitialised if an operand is, unless you pass a shadow.
 3. Add its forms to tests/emulator/fidelity/values.py, and record a GPU's answers as docs/instructions.md says.
-   The tests fail until you have. With no GPU at hand, test it against NumPy first, and ask someone to record them.
+   form.py, beside it, explains the notation. The tests fail until you have. With no GPU at hand, test it against NumPy
+   in tests/emulator/test_spellings.py, and ask someone to record them.
+4. Add it to the table in docs/instructions.md, and take it off the list of refusals there.
 """
 
 from . import (

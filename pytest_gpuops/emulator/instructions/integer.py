@@ -132,7 +132,7 @@ def packed_distances(op: Operation) -> None:
     if op.flag("add"):
         op.write(0, reduce(code.add, [code.zext(distance, I32) for distance in distances], op.read(3, U32)))
     else:
-        op.operand(3)
+        op.operand(3)  # Unused without .add, but an operand that no handler takes is refused.
         op.write(0, code.join(distances))
 
 

@@ -62,6 +62,7 @@ class Profile:
         example, known = self.oracle.example, self.oracle.known_summands
         if known is None or (kind := example.kind) is None:
             return self._count_summands(example.seed)
+        kind += repr([expected.shape for expected in self.oracle.expected])  # These may depend on the values.
         if kind not in known:
             # Seeded by the kind, so that an example has the same bound when it is replayed alone.
             known[kind] = self._count_summands(zlib.crc32(kind.encode()))

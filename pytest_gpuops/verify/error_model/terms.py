@@ -1,11 +1,13 @@
 """The table of error terms. Each is one reason why a correct kernel may differ from the float64 reference.
 
-A term is a function of the op's `Profile` and of a random stream that no other term uses. It yields estimates: lists
-with an allowed error for each output. It yields nothing where it does not apply. Its name appears in failure reports.
+A term is a function of the op's `Profile`, which it calls `op`, and of a random stream that no other term uses. It
+yields estimates: lists with an allowed error for each output. It yields nothing where it does not apply. Its name
+appears in failure reports.
 
 To add a term, write the function, with a docstring that says which correct ops need it. List it at the end of this
-file: in `ADDED` if a formula gives the error, or in `MEASURED` if it reruns the reference to see how far that moves.
-Add a correct op that needs it to `CASES` in tests/verify/test_error_terms.py, and a row to docs/verdict.md.
+file: in `ADDED` if its error comes on top of the others, or in `MEASURED` if it is one more way to estimate how far
+rounding moves the result, as only the largest of those counts. Add a correct op that needs it to `CASES` in
+tests/verify/test_error_terms.py, whose helpers are in benchmarks/verdict_*.py, and a row to docs/verdict.md.
 Every term can hide faults too, so run benchmarks/verdict.py afterwards.
 """
 

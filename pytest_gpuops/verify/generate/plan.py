@@ -30,6 +30,7 @@ _OFFSETS = (0, 1, 0, 2, 3)
 # Sizes around the widths of vectors, warps, tiles and blocks.
 BOUNDARY_SIZES = sorted(
     {*range(10), 12, 15, 16, 17, 24, 31, 48, 63, 96, 100, 127, 192, 255, 384, 768, 1000, 1023, 3000}
+    | {97, 385, 769}  # One past tiles of three times a power of two.
     | {2**power + extra for power in range(5, 13) for extra in (0, 1)}
     | {2**power + 1 for power in (13, 14, 15, *range(16, 40, 2))}
 )
@@ -287,8 +288,7 @@ def _value_corners(spans: Mapping[str, Span]) -> Iterator[tuple[Mapping[str, str
         if targets:
             yield _for_all(spans, style), False
         if len(spans) > 1 and style != ORDINARY:
-            # Times a power of two, a half is still exact, and so still falls on its threshold.
-            background = _for_all(spans, "powers_of_two" if style.endswith("halves") else ORDINARY)
+            background = _for_all(spans, STYLES[style].background)
             yield from (({**background, name: style}, False) for name in targets)
     if len(spans) > 1:
         yield from ((_for_all(spans, style), True) for style in (ORDINARY, "near_high"))

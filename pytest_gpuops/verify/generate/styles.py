@@ -1,7 +1,9 @@
 """Ways to fill an array. Each aims at a kind of fault that ordinary random values hide.
 
-To add a style, add one entry to `STYLES`. Build its values with the helpers of `Floats` in samplers.py; integers are
-uniform unless you say otherwise. Every check then tries the style on all inputs together and on each alone.
+To add a style, add one entry to `STYLES`, and a few words to the table in docs/examples.md. Build its values with the
+helpers of `Floats` in samplers.py; integers are uniform unless you say otherwise. Any shape may come, `()` too, but
+none that is empty. Every check then tries the style on all inputs together, with axes of 2 to 8 and of 33 to 300
+elements, and on each input alone.
 Saved failures name their styles and seeds, so do not rename a style or change the values that it draws.
 """
 
@@ -27,6 +29,8 @@ class Style:
     needs: Callable[[Span], bool] | None = None
     # If given, the style is also tried on long axes, this many sizes below each upper bound.
     below_bound: int | None = None
+    # The style of the other inputs, when one input alone has this one.
+    background: str = ORDINARY
 
     def applies(self, span: Span) -> bool:
         return self.needs is None or (is_float(span.dtype) and self.needs(span))
@@ -139,7 +143,8 @@ STYLES: dict[str, Style] = {
     ),
     "small": Style(lambda f: f.normal(f.unit * 10 ** f.rng.uniform(-3.5, -2)), Integers.near_origin),
     "tiny": Style(lambda f: f.normal(f.unit * 10 ** f.rng.uniform(-8, -5)), Integers.near_origin),
-    # A misplaced epsilon shows only near its own size. These rows go from 1e-9 to 1e-3, so no seed skips that size.
+    # A misplaced epsilon shows only near its own size. On every seed, the first row is at 1e-9 and any others rise
+    # evenly to 1e-3.
     "growing_rows": Style(_growing_rows, Integers.near_origin),
     "heavy_tailed": Style(
         lambda f: f.log_uniform(math.log(f.unit) - 14, math.log(f.radius)) if f.radius else f.uniform(),
@@ -171,14 +176,16 @@ STYLES: dict[str, Style] = {
         below_bound=1,
     ),
     # Exactly representable values, which fall on kinks, thresholds and the ties of rounding.
-    "halves": Style(Floats.halves, Integers.near_origin),
+    # Times a power of two, a half is still exact, and so still falls on its threshold.
+    "halves": Style(Floats.halves, Integers.near_origin, background="powers_of_two"),
     "wide_halves": Style(
         lambda f: np.round(f.between(max(f.low, -300), min(f.high, 300)) * 2) / 2,
         lambda i: i.near_origin(300),
         below_bound=0,
+        background="powers_of_two",
     ),
     # One step below a half, where floor(x + 0.5) rounds the wrong way.
-    "below_halves": Style(lambda f: _put(f.halves(), 0, 0.5) * (1 - f.format.roundoff)),
+    "below_halves": Style(lambda f: _put(f.halves(), 0, 0.5) * (1 - f.format.roundoff), background="powers_of_two"),
     # So few values that sums and ratios of them are exact and often equal, as an overlap and its threshold may be.
     "small_integers": Style(
         lambda f: np.round(f.around_origin(f.pick(range(-3, 4)))), lambda i: i.near_origin(1), below_bound=1
