@@ -269,6 +269,18 @@ def test_an_argmax_that_skips_one_element_in_33(check_op, seed):
         check_op(forward, np.argmax, **options)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_an_argmax_that_breaks_ties_wrongly_only_between_many_blocks(check_op, seed):
+    def forward(x):
+        values = x.numpy()
+        ties = np.flatnonzero(values == values.max())
+        return ties[-1] if values.size > 2**16 and ties.size > values.size // 8 else ties[0]
+
+    options = {"inputs": {"x": tensor("n", low=-9, high=9)}, "dims": {"n": (1, 2**20)}, "seed": seed}
+    with pytest.raises(CheckFailure, match="wrong"):
+        check_op(forward, np.argmax, **options)
+
+
 def test_only_a_selection_gets_more_examples(check_op):
     options = {"inputs": {"x": tensor("n", low=-9, high=9)}, "dims": {"n": (1, 3000)}, "seed": 0}
     total, top = (check_op(lambda x, f=f: f(x.numpy()), f, **options).examples for f in (np.sum, np.max))

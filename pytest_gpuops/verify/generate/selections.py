@@ -20,6 +20,8 @@ from .styles import ORDINARY
 # How many examples of each cost, in elements. The small ones outlast a warp, and the large ones need many blocks.
 _SMALL, _LARGE = range(33, 2**12), range(2**15 + 1, 2**19)
 _EXAMPLES = {_SMALL: 160, _LARGE: 24}
+# A tie between the winners of many blocks is broken by other code than one within a block.
+_STYLES_WITH_TIES = ("constant", "tied")
 _INPUTS_FOR_EACH_OUTPUT = 16
 # An op selects if its outputs stay the same when most of these few elements change a little, one at a time.
 _TRIALS, _NUDGE = 8, 2.0**-10
@@ -43,9 +45,11 @@ class Selections(Stage):
             for costs, models in self._models.items():
                 places = self.rng.integers(len(models), size=_EXAMPLES[costs]) if models else ()
                 yield from [self._varied(models[place]) for place in places]
+            if largest := max(self._models[_LARGE], key=lambda model: self.domain.cost(model.counts), default=None):
+                yield from [self._varied(largest, style) for style in _STYLES_WITH_TIES]
 
-    def _varied(self, model: Recipe) -> Recipe:
-        styles, seed = dict.fromkeys(model.styles, ORDINARY), int(self.rng.integers(2**32))
+    def _varied(self, model: Recipe, style: str = ORDINARY) -> Recipe:
+        styles, seed = dict.fromkeys(model.styles, style), int(self.rng.integers(2**32))
         return replace(model, styles=styles, seed=seed, twins=False, twice=False, planted={}, weight=1)
 
     def _selects(self, example: Example) -> bool:
