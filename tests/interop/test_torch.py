@@ -217,6 +217,17 @@ def test_a_shortcut_that_was_pushed_out_comes_back(torch, randn, monkeypatch):
     assert torch.equal(custom_relu(first), first.relu())
 
 
+def test_rounding_each_operation_passes_over_a_derivative_with_no_memory(torch):
+    from pytest_gpuops.interop.torch.operations import changing_each_result
+
+    def curvature(x):
+        (slope,) = torch.autograd.grad(x.abs().pow(3).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.sum(), x)[0]
+
+    x = torch.tensor([1.0, -2.0], dtype=torch.float64, requires_grad=True)
+    assert changing_each_result(curvature, lambda math, values: math.sin(values) * 0 + values)(x).tolist() == [6, 12]
+
+
 def test_forward_mode_is_refused(torch, randn):
     from torch.autograd import forward_ad
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..adapter import Change
-from .internals import DispatchMode
+from .internals import DispatchMode, is_zero_tensor
 
 
 def changing_each_result(function: Callable[..., Any], change: Change) -> Callable[..., Any]:
@@ -16,7 +16,8 @@ def changing_each_result(function: Callable[..., Any], change: Change) -> Callab
         ) -> Any:
             returned = operator(*args, **(kwargs or {}))
             for result in () if operator.is_view else returned if isinstance(returned, tuple | list) else [returned]:
-                if isinstance(result, torch.Tensor) and result.dtype == torch.float64:
+                # A zero tensor, such as the derivative of sign(), has no memory, and reading it here would crash.
+                if isinstance(result, torch.Tensor) and result.dtype == torch.float64 and not is_zero_tensor(result):
                     result.copy_(change(torch, result))  # In place, as the operation may have been.
             return returned
 
